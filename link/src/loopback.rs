@@ -1,0 +1,107 @@
+//! Lets an owned link reach its own address, which no NIC does by itself.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+
+use crate::{BURST, Frame, Incoming, Instant, Link, LinkEvent, LinkInfo, Outgoing};
+
+/// How many frames may wait to come back before the sender is held up.
+const QUEUE: usize = 8 * BURST;
+
+/// Wraps a link, and turns frames for its own MAC address around.
+pub struct Loopback {
+    inner: Box<dyn Link>,
+    mac: [u8; 6],
+    queue: VecDeque<Vec<u8>>,
+    lent: Vec<Vec<u8>>,
+    spare: Vec<Vec<u8>>,
+    burst: Vec<Incoming>,
+}
+
+impl Loopback {
+    pub fn new(inner: Box<dyn Link>) -> Self {
+        let mac = inner.info().mac;
+        Self { inner, mac, queue: VecDeque::new(), lent: Vec::new(), spare: Vec::new(), burst: Vec::new() }
+    }
+
+    /// Queues a prefix of `frames` and returns its length.
+    fn turn_around(&mut self, frames: &[Outgoing]) -> usize {
+        let count = frames.len().min(QUEUE - self.queue.len());
+        for frame in &frames[..count] {
+            let mut copy = self.spare.pop().unwrap_or_default();
+            copy.clear();
+            copy.extend_from_slice(frame.bytes());
+            self.queue.push_back(copy);
+        }
+        count
+    }
+}
+
+impl Link for Loopback {
+    fn info(&self) -> &LinkInfo {
+        self.inner.info()
+    }
+
+    fn allocate(&mut self, frames: &mut Vec<Frame>, count: usize) {
+        self.inner.allocate(frames, count);
+    }
+
+    fn release(&mut self, frames: &mut Vec<Frame>) {
+        self.inner.release(frames);
+    }
+
+    fn transmit(&mut self, frames: &[Outgoing]) -> usize {
+        let mac = self.mac;
+        let is_own = |frame: &Outgoing| frame.bytes().first_chunk() == Some(&mac);
+        let mut sent = 0;
+        for run in frames.chunk_by(|a, b| is_own(a) == is_own(b)) {
+            let count = if is_own(&run[0]) { self.turn_around(run) } else { self.inner.transmit(run) };
+            sent += count;
+            if count < run.len() {
+                break;
+            }
+        }
+        sent
+    }
+
+    fn receive(&mut self) -> &[Incoming] {
+        // The two sources take turns, so that neither starves the other.
+        if !self.lent.is_empty() || self.queue.is_empty() {
+            self.spare.append(&mut self.lent);
+            return self.inner.receive();
+        }
+        self.lent.extend(self.queue.drain(..self.queue.len().min(BURST)));
+        self.burst.clear();
+        self.burst.extend(self.lent.iter().map(|frame| {
+            // SAFETY: `lent` is left alone until the next call, which ends the loan.
+            unsafe { Incoming::new(NonNull::from(&frame[..]).cast(), frame.len() as u32, true) }
+        }));
+        &self.burst
+    }
+
+    fn poll_event(&mut self, now: Instant) -> Option<LinkEvent> {
+        self.inner.poll_event(now)
+    }
+
+    fn doorbell(&self) -> Option<BorrowedFd<'_>> {
+        self.inner.doorbell()
+    }
+
+    fn arm_doorbell(&mut self) -> bool {
+        self.queue.is_empty() && self.inner.arm_doorbell()
+    }
+
+    fn answer_doorbell(&mut self) {
+        self.inner.answer_doorbell();
+    }
+
+    fn claim_port(&mut self, port: u16) -> io::Result<()> {
+        self.inner.claim_port(port)
+    }
+
+    fn release_port(&mut self, port: u16) {
+        self.inner.release_port(port);
+    }
+}

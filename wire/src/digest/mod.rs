@@ -1,0 +1,101 @@
+//! CRC32C and the Internet checksum, alone, together, and fused with a copy.
+//!
+//! A CRC argument or result is the finished value for the bytes so far, and 0 for none.
+
+use std::ops::{Add, AddAssign};
+
+/// A ones' complement sum of 16-bit words in memory order, not yet folded (RFC 1071).
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sum(u64);
+
+impl Sum {
+    /// The sum of a few bytes whose number the compiler knows, such as a header's.
+    #[inline]
+    pub fn of<const N: usize>(bytes: &[u8; N]) -> Self {
+        portable_sum(bytes)
+    }
+
+    /// The same bytes' sum when they start `offset` bytes into the packet.
+    #[inline]
+    pub fn at(self, offset: usize) -> Self {
+        Self(self.0.rotate_left(8 * (offset as u32 & 1)))
+    }
+
+    /// The 16-bit sum, in wire order.
+    #[inline]
+    pub fn fold(self) -> [u8; 2] {
+        let half = (self.0.wrapping_add(self.0.rotate_left(32)) >> 32) as u32;
+        ((half.wrapping_add(half.rotate_left(16)) >> 16) as u16).to_ne_bytes()
+    }
+
+    /// What a checksum field that counted as zero should hold.
+    #[inline]
+    pub fn checksum(self) -> [u8; 2] {
+        self.fold().map(|byte| !byte)
+    }
+
+    /// Whether bytes that include their checksum are intact.
+    #[inline]
+    pub fn is_valid(self) -> bool {
+        self.fold() == [0xff; 2]
+    }
+}
+
+impl Add for Sum {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        let (sum, carry) = self.0.overflowing_add(other.0);
+        Self(sum.wrapping_add(u64::from(carry)))
+    }
+}
+
+impl AddAssign for Sum {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+#[inline]
+fn portable_sum(bytes: &[u8]) -> Sum {
+    let (words, rest) = bytes.as_chunks::<4>();
+    let mut last = [0; 4];
+    last[..rest.len()].copy_from_slice(rest);
+    Sum(words.iter().chain([&last]).map(|word| u64::from(u32::from_ne_bytes(*word))).sum())
+}
+
+pub fn sum(bytes: &[u8]) -> Sum {
+    portable_sum(bytes)
+}
+
+pub fn crc32c(crc: u32, bytes: &[u8]) -> u32 {
+    crc32c::crc32c_append(crc, bytes)
+}
+
+pub fn crc32c_and_sum(crc: u32, bytes: &[u8]) -> (u32, Sum) {
+    (crc32c(crc, bytes), sum(bytes))
+}
+
+/// Fills `to` from `from`, and digests the bytes as they were stored, even if the source changes meanwhile.
+///
+/// # Safety
+///
+/// `to.len()` bytes at `from` must be readable, and not overlap `to`.
+pub unsafe fn copy_crc32c_and_sum(crc: u32, from: *const u8, to: &mut [u8]) -> (u32, Sum) {
+    // SAFETY: the caller's promise.
+    unsafe { from.copy_to_nonoverlapping(to.as_mut_ptr(), to.len()) };
+    crc32c_and_sum(crc, to)
+}
+
+/// [`copy_crc32c_and_sum`] without the CRC.
+///
+/// # Safety
+///
+/// As for [`copy_crc32c_and_sum`].
+pub unsafe fn copy_and_sum(from: *const u8, to: &mut [u8]) -> Sum {
+    // SAFETY: the caller's promise.
+    unsafe { from.copy_to_nonoverlapping(to.as_mut_ptr(), to.len()) };
+    sum(to)
+}
