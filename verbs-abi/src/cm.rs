@@ -1,0 +1,85 @@
+//! The types of librdmacm.
+
+use libc::{sockaddr, sockaddr_storage, socklen_t};
+
+use crate::*;
+
+structures! {
+    struct rdma_event_channel {
+        fd: c_int,
+    }
+
+    struct rdma_ib_addr {
+        sgid: ibv_gid,
+        dgid: ibv_gid,
+        pkey: u16,
+    }
+
+    struct rdma_addr {
+        src_storage: sockaddr_storage,
+        dst_storage: sockaddr_storage,
+        addr: rdma_ib_addr,
+    }
+
+    struct rdma_route {
+        addr: rdma_addr,
+        path_rec: *mut c_void,
+        num_paths: c_int,
+    }
+
+    struct rdma_cm_id {
+        verbs: *mut ibv_context,
+        channel: *mut rdma_event_channel,
+        context: *mut c_void,
+        qp: *mut ibv_qp,
+        route: rdma_route,
+        ps: u32,
+        port_num: u8,
+        event: *mut rdma_cm_event,
+        send_cq_channel: *mut ibv_comp_channel,
+        send_cq: *mut ibv_cq,
+        recv_cq_channel: *mut ibv_comp_channel,
+        recv_cq: *mut ibv_cq,
+        srq: *mut ibv_srq,
+        pd: *mut ibv_pd,
+        qp_type: u32,
+    }
+
+    struct rdma_conn_param {
+        private_data: *const c_void,
+        private_data_len: u8,
+        responder_resources: u8,
+        initiator_depth: u8,
+        flow_control: u8,
+        retry_count: u8,
+        rnr_retry_count: u8,
+        srq: u8,
+        qp_num: u32,
+    }
+
+    struct rdma_cm_event_param as "typeof((struct rdma_cm_event){}.param)" {
+        conn: rdma_conn_param,
+        _unused: [u64; 4],
+    }
+
+    struct rdma_cm_event {
+        id: *mut rdma_cm_id,
+        listen_id: *mut rdma_cm_id,
+        event: u32,
+        status: c_int,
+        param: rdma_cm_event_param,
+    }
+
+    struct rdma_addrinfo {
+        ai_flags: c_int,
+        ai_family: c_int,
+        ai_qp_type: u32,
+        ai_port_space: u32,
+        ai_src_len: socklen_t,
+        ai_dst_len: socklen_t,
+        ai_src_addr: *mut sockaddr,
+        ai_dst_addr: *mut sockaddr,
+        _unused: [usize; 6],
+        ai_next: *mut rdma_addrinfo,
+    }
+}
