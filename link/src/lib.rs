@@ -2,8 +2,11 @@
 //! DPDK.
 
 mod frame;
+pub mod local;
 mod loopback;
 mod outbox;
+pub mod shm;
+pub mod switch;
 mod time;
 
 use std::io;

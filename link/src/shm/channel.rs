@@ -1,0 +1,140 @@
+//! The two ends of a one-way stream of frames: a ring whose items name buffers in the sender's pool.
+
+use std::collections::VecDeque;
+use std::ptr::NonNull;
+
+use super::pool::MAX_BUFFERS;
+use super::ring::{Consumer, Producer, Slots};
+use super::{Mapping, Plain, Pool, PoolShape, Shared};
+use crate::Incoming;
+
+/// How many frames can wait for one receiver.
+pub const RING_SLOTS: usize = 4096;
+
+/// An item is a frame's length in its low half, then its buffer's index, then [`UNCHECKED`].
+pub type Ring = Slots<RING_SLOTS>;
+
+/// Marks a frame whose TCP checksum nobody need check: it is verified already, or was never filled in.
+const UNCHECKED: u32 = 1 << 31;
+
+// SAFETY: `Slots` is `repr(C)` and holds only atomic integers.
+unsafe impl Plain for Ring {}
+
+pub struct Sender {
+    ring: Shared<Ring>,
+    producer: Producer,
+    /// The buffers that the ring names, oldest first. The ring's own copy cannot be trusted.
+    sent: VecDeque<u16>,
+}
+
+impl Sender {
+    pub fn new(ring: Shared<Ring>) -> Self {
+        Self { ring, producer: Producer::default(), sent: VecDeque::new() }
+    }
+
+    /// How many frames the receiver had yet to finish at the last [`Sender::reclaim`].
+    #[inline]
+    pub fn outstanding(&self) -> usize {
+        self.sent.len()
+    }
+
+    /// Sends the first `len` bytes of the pool's frame with this token. False if the ring is full.
+    #[inline]
+    pub fn send(&mut self, pool: &mut Pool, token: usize, len: usize, unchecked: bool) -> bool {
+        debug_assert!(token < MAX_BUFFERS && len <= usize::from(u16::MAX));
+        let item = len as u32 | (token as u32) << 16 | if unchecked { UNCHECKED } else { 0 };
+        let pushed = self.producer.push(&self.ring, item);
+        if pushed {
+            pool.hold(token as u16);
+            self.sent.push_back(token as u16);
+        }
+        pushed
+    }
+
+    /// Called after a burst. True if the receiver has parked the ring and must be told.
+    #[inline]
+    pub fn take_bell(&self) -> bool {
+        self.ring.bell.take()
+    }
+
+    /// Lets go of the buffers that the receiver has finished with.
+    #[inline]
+    pub fn reclaim(&mut self, pool: &mut Pool) {
+        if !self.sent.is_empty() {
+            let count = self.producer.reclaim(&self.ring);
+            self.sent.drain(..count).for_each(|buffer| pool.let_go(buffer));
+        }
+    }
+
+    /// Lets go of every buffer, once the receiver has gone.
+    pub fn close(self, pool: &mut Pool) {
+        self.sent.into_iter().for_each(|buffer| pool.let_go(buffer));
+    }
+}
+
+pub struct Receiver {
+    ring: Shared<Ring>,
+    consumer: Consumer,
+    pool: Mapping,
+    stride: usize,
+}
+
+impl Receiver {
+    pub fn new(ring: Shared<Ring>, pool: Mapping, shape: PoolShape) -> Self {
+        Self { ring, consumer: Consumer::default(), pool, stride: shape.stride }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.consumer.peek(&self.ring).is_none()
+    }
+
+    /// Takes up to `limit` items and returns how many. Those that lie within a buffer are appended to `burst`.
+    ///
+    /// # Safety
+    ///
+    /// The frames must not be used once the receiver has been dropped.
+    #[inline]
+    pub unsafe fn receive(&mut self, burst: &mut Vec<Incoming>, limit: usize) -> usize {
+        for count in 0..limit {
+            let Some(item) = self.consumer.pop(&self.ring) else { return count };
+            let (buffer, len) = ((item >> 16) as usize % MAX_BUFFERS, item & 0xffff);
+            if let Some(data) = self.pool.range(buffer * self.stride, self.stride)
+                && len as usize <= self.stride
+            {
+                prefetch_headers(data);
+                // SAFETY: the bytes are in `pool`, which the caller keeps mapped.
+                burst.push(unsafe { Incoming::new(data, len, item & UNCHECKED != 0) });
+            }
+        }
+        limit
+    }
+
+    /// Lets the sender reuse the buffers of every frame received so far.
+    #[inline]
+    pub fn finish(&self) {
+        self.consumer.finish(&self.ring);
+    }
+
+    /// Asks to be told of the next frame. False if one has come already.
+    pub fn park(&self) -> bool {
+        self.consumer.park(&self.ring)
+    }
+
+    /// False once the sender has answered [`Receiver::park`].
+    #[inline]
+    pub fn is_parked(&self) -> bool {
+        self.ring.bell.is_armed()
+    }
+}
+
+/// Starts both cache misses of a small frame at once.
+#[inline]
+fn prefetch_headers(_frame: NonNull<u8>) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in [0, 64] {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a prefetch cannot fault.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(_frame.as_ptr().wrapping_add(offset).cast()) };
+    }
+}

@@ -1,0 +1,179 @@
+//! A process's end of the socket to its switch.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::net::SocketAddrUnix;
+
+use super::protocol::{Description, MAX_MESSAGE, Reply, Request, socket_path};
+use crate::shm::{Message, Poller, PrivateFd, Socket};
+use crate::{LinkEvent, OpenError};
+
+/// How long the switch may take to answer.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Control {
+    name: String,
+    socket: Socket,
+    /// Lets this process ring its own doorbell.
+    reminder: PrivateFd,
+    reminded: bool,
+    doorbell: Poller,
+    events: VecDeque<LinkEvent>,
+    failed: bool,
+    /// Requests that the socket had no room for.
+    unsent: VecDeque<Request>,
+}
+
+impl Control {
+    /// Connects, makes the first request and returns the answer with the descriptors that came with it.
+    pub fn dial(name: &str, request: Request) -> Result<(Self, Description, Vec<PrivateFd>), OpenError> {
+        let path = socket_path(name)?;
+        let mut control = Self::connect(name, &path).map_err(|error| explain(name, &path, &error))?;
+        let mut files = Vec::new();
+        control.send(request);
+        match control.await_reply(Some(&mut files), |_| true).map_err(|error| explain(name, &path, &error))? {
+            Reply::Welcome(description) => Ok((control, description, files)),
+            Reply::Refused(error) => Err(error),
+            _ => Err(explain(name, &path, &ErrorKind::InvalidData.into())),
+        }
+    }
+
+    fn connect(name: &str, path: &Path) -> io::Result<Self> {
+        let (socket, doorbell) = (Socket::new()?, Poller::new()?);
+        let reminder = PrivateFd::from(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        socket.connect(&SocketAddrUnix::new(path)?)?;
+        doorbell.watch(&socket, 0)?;
+        doorbell.watch(&reminder, 0)?;
+        let (events, unsent) = Default::default();
+        Ok(Self { name: name.into(), socket, reminder, reminded: false, doorbell, events, failed: false, unsent })
+    }
+
+    pub fn socket(&self) -> &Socket {
+        &self.socket
+    }
+
+    pub fn has_event(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    pub fn next_event(&mut self) -> Option<LinkEvent> {
+        self.flush();
+        self.events.pop_front()
+    }
+
+    pub fn ring(&mut self) {
+        self.reminded |= rustix::io::write(&self.reminder, &1u64.to_ne_bytes()).is_ok();
+    }
+
+    /// Quietens the doorbell.
+    pub fn listen(&mut self) {
+        if std::mem::take(&mut self.reminded) {
+            let _ = rustix::io::read(&self.reminder, &mut [0; 8]);
+        }
+        self.receive(None);
+    }
+
+    pub fn claim(&mut self, port: u16) -> io::Result<()> {
+        self.send(Request::Claim(port));
+        match self.await_reply(None, |reply| matches!(*reply, Reply::Claimed { port: theirs, .. } if theirs == port)) {
+            Ok(Reply::Claimed { errno: errno @ 1.., .. }) => Err(io::Error::from_raw_os_error(errno.into())),
+            Ok(_) => Ok(()),
+            Err(error) => {
+                // A switch that is merely slow will still grant it.
+                self.release(port);
+                Err(error)
+            }
+        }
+    }
+
+    pub fn release(&mut self, port: u16) {
+        self.send(Request::Release(port));
+    }
+
+    fn send(&mut self, request: Request) {
+        self.unsent.push_back(request);
+        self.flush();
+    }
+
+    fn flush(&mut self) {
+        while let Some(request) = self.unsent.front() {
+            // Any other failure shows as a hang-up.
+            if self.socket.send(&request.encode(), &[]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+                break;
+            }
+            self.unsent.pop_front();
+        }
+    }
+
+    fn await_reply(
+        &mut self,
+        mut files: Option<&mut Vec<PrivateFd>>,
+        wanted: impl Fn(&Reply) -> bool,
+    ) -> io::Result<Reply> {
+        let start = Instant::now();
+        while !self.failed {
+            let left = PATIENCE.checked_sub(start.elapsed()).ok_or(io::Error::from_raw_os_error(libc::ETIMEDOUT))?;
+            self.socket.wait(if self.unsent.is_empty() { left } else { Duration::from_millis(1) });
+            self.flush();
+            if let Some(reply) = self.receive(files.as_deref_mut()).filter(&wanted) {
+                return Ok(reply);
+            }
+        }
+        Err(io::Error::from_raw_os_error(libc::ENETDOWN))
+    }
+
+    /// Takes one message. News of the port becomes an event, and anything else is returned.
+    fn receive(&mut self, files: Option<&mut Vec<PrivateFd>>) -> Option<Reply> {
+        let event = match self.socket.receive(&mut [0; MAX_MESSAGE], files) {
+            Message::Data(bytes) => match Reply::decode(bytes)? {
+                Reply::Carrier(true) => LinkEvent::Up,
+                Reply::Carrier(false) => LinkEvent::Down,
+                Reply::Reset => LinkEvent::Reset,
+                reply => return Some(reply),
+            },
+            Message::HungUp if !self.failed => {
+                self.failed = true;
+                self.doorbell.forget(&self.socket);
+                LinkEvent::Failed(format!("switch {} has stopped; start it, then restart this program", self.name))
+            }
+            Message::HungUp | Message::Nothing => return None,
+        };
+        self.events.push_back(event);
+        None
+    }
+}
+
+impl AsFd for Control {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.doorbell.as_fd()
+    }
+}
+
+fn explain(name: &str, path: &Path, error: &io::Error) -> OpenError {
+    let at = path.display();
+    let (errno, message) = match (error.kind(), path.metadata()) {
+        (ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::NetworkDown, _) => (
+            libc::ENODEV,
+            format!("no switch listens on {at}; start `weft switch --name {name} --link LINK --addr IP`"),
+        ),
+        (ErrorKind::PermissionDenied, Ok(socket)) => {
+            let (user, group) = (socket.uid(), socket.gid());
+            let cure = "join that group, or start the switch with a --group that you are in";
+            (libc::EACCES, format!("switch {name} admits only user {user} and group {group}, who own {at}; {cure}"))
+        }
+        (ErrorKind::PermissionDenied, Err(_)) => {
+            (libc::EACCES, format!("this user may not enter the directory of {at}; ask its owner for access"))
+        }
+        (ErrorKind::TimedOut | ErrorKind::WouldBlock, _) => {
+            (libc::ETIMEDOUT, format!("switch {name} does not answer on {at}; resume or restart it"))
+        }
+        _ => (error.raw_os_error().unwrap_or(libc::EPROTO), format!("cannot reach switch {name} on {at}: {error}")),
+    };
+    OpenError { errno, message }
+}

@@ -1,0 +1,135 @@
+//! The `switch:NAME` link: a pair of rings to the `weft switch` process that owns the port.
+
+mod control;
+pub mod protocol;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use control::Control;
+use ipnet::IpNet;
+use protocol::{BUFFERS, Request};
+
+use crate::shm::{Mapping, Pool, PrivateFd, Receiver, Sender, Shared};
+use crate::{BURST, Checksum, Frame, Incoming, Instant, Link, LinkEvent, LinkInfo, OpenError, Outgoing, Sharing};
+
+/// The addresses of a running switch.
+pub fn addresses(name: &str) -> Result<Vec<IpNet>, OpenError> {
+    Ok(Control::dial(name, Request::Describe)?.1.addresses)
+}
+
+/// Attaches to a running switch.
+pub fn open(name: &str) -> Result<Box<dyn Link>, OpenError> {
+    let (control, port, files) = Control::dial(name, Request::Attach)?;
+    match Attached::new(control, port, &files) {
+        Ok(link) => Ok(Box::new(link)),
+        Err(error) => Err(OpenError {
+            errno: error.raw_os_error().unwrap_or(libc::EPROTO),
+            message: format!("cannot map the rings of switch {name}: {error}; check `ulimit -n` and `ulimit -v`"),
+        }),
+    }
+}
+
+struct Attached {
+    info: LinkInfo,
+    control: Control,
+    pool: Pool,
+    sender: Sender,
+    receiver: Receiver,
+    burst: Vec<Incoming>,
+    lent: bool,
+}
+
+impl Attached {
+    fn new(control: Control, port: protocol::Description, files: &[PrivateFd]) -> io::Result<Self> {
+        let [up_ring, up_pool, down_ring, down_pool] = files else {
+            return Err(io::Error::other("their descriptors did not arrive"));
+        };
+        let shape = port.pool_shape();
+        let down_pool = Mapping::adopt(down_pool, shape.bytes(), false)?;
+        Ok(Self {
+            control,
+            pool: Pool::adopt(up_pool, shape)?,
+            sender: Sender::new(Shared::adopt(up_ring)?),
+            receiver: Receiver::new(Shared::adopt(down_ring)?, down_pool, shape),
+            burst: Vec::with_capacity(BURST),
+            lent: false,
+            info: LinkInfo {
+                mac: port.mac,
+                mtu: port.mtu,
+                addresses: port.addresses,
+                sharing: Sharing::Switch,
+                // The rest covers frames that the engine has released and the switch has yet to read.
+                buffers: BUFFERS / 2,
+                checksums_ipv4: port.checksums_ipv4,
+                checksums_ipv6: port.checksums_ipv6,
+            },
+        })
+    }
+}
+
+impl Link for Attached {
+    fn info(&self) -> &LinkInfo {
+        &self.info
+    }
+
+    fn allocate(&mut self, frames: &mut Vec<Frame>, count: usize) {
+        self.sender.reclaim(&mut self.pool);
+        self.pool.allocate(frames, count);
+    }
+
+    fn release(&mut self, frames: &mut Vec<Frame>) {
+        frames.drain(..).for_each(|frame| self.pool.release(frame));
+    }
+
+    fn transmit(&mut self, frames: &[Outgoing]) -> usize {
+        // The ring has a slot for every buffer, so it is never full.
+        for frame in frames {
+            let unfinished = frame.checksum() != Checksum::Complete;
+            self.sender.send(&mut self.pool, frame.token(), frame.bytes().len(), unfinished);
+        }
+        if self.sender.take_bell() {
+            self.control.socket().wake();
+        }
+        frames.len()
+    }
+
+    fn receive(&mut self) -> &[Incoming] {
+        if self.lent {
+            self.receiver.finish();
+            self.burst.clear();
+        }
+        // SAFETY: the frames are lent for no longer than `self`, which owns the receiver.
+        self.lent = unsafe { self.receiver.receive(&mut self.burst, BURST) } > 0;
+        &self.burst
+    }
+
+    fn poll_event(&mut self, _now: Instant) -> Option<LinkEvent> {
+        self.control.next_event()
+    }
+
+    fn doorbell(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.control.as_fd())
+    }
+
+    fn arm_doorbell(&mut self) -> bool {
+        !self.control.has_event() && self.receiver.park()
+    }
+
+    fn answer_doorbell(&mut self) {
+        self.control.listen();
+    }
+
+    fn claim_port(&mut self, port: u16) -> io::Result<()> {
+        let result = self.control.claim(port);
+        // The wait may have swallowed a wake-up that was meant for a sleeping thread.
+        if self.control.has_event() || !self.receiver.is_parked() {
+            self.control.ring();
+        }
+        result
+    }
+
+    fn release_port(&mut self, port: u16) {
+        self.control.release(port);
+    }
+}

@@ -1,0 +1,147 @@
+//! What a switch and its processes say on the socket between them. A lone zero byte, either way, is a wake-up.
+
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+
+use crate::OpenError;
+use crate::shm::{PoolShape, RING_SLOTS};
+
+/// Changes with these messages and with the layout of the rings.
+const VERSION: u8 = 1;
+
+/// The buffers in each of a process's two pools.
+pub const BUFFERS: usize = RING_SLOTS;
+
+/// No message is longer.
+pub const MAX_MESSAGE: usize = 4096;
+
+/// Names another directory for the sockets than `/run/weft`.
+pub const DIRECTORY_VARIABLE: &str = "WEFT_SWITCH_DIR";
+
+/// Where the switch of this name listens.
+pub fn socket_path(name: &str) -> Result<PathBuf, OpenError> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    if !(1..=32).contains(&name.len()) || !name.bytes().all(allowed) {
+        let message =
+            format!("{name:?} cannot name a switch; use 1 to 32 letters, digits, dots, dashes or underscores");
+        return Err(OpenError { errno: libc::EINVAL, message });
+    }
+    let directory = std::env::var_os(DIRECTORY_VARIABLE).filter(|directory| !directory.is_empty());
+    Ok(PathBuf::from(directory.unwrap_or("/run/weft".into())).join(format!("{name}.sock")))
+}
+
+/// From a process to the switch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    Wake,
+    /// Answered by [`Reply::Welcome`].
+    Describe,
+    /// The same, with the ring and pool towards the switch, then the ring and pool from it.
+    Attach,
+    /// Answered by [`Reply::Claimed`].
+    Claim(u16),
+    /// Takes effect once the switch has read the frames that were sent before it.
+    Release(u16),
+}
+
+impl Request {
+    pub fn encode(self) -> Vec<u8> {
+        match self {
+            Self::Wake => vec![0],
+            Self::Describe => vec![b'D', VERSION],
+            Self::Attach => vec![b'A', VERSION],
+            Self::Claim(port) => [&b"C"[..], &port.to_be_bytes()].concat(),
+            Self::Release(port) => [&b"R"[..], &port.to_be_bytes()].concat(),
+        }
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        Some(match *bytes {
+            [0] => Self::Wake,
+            [b'D', VERSION] => Self::Describe,
+            [b'A', VERSION] => Self::Attach,
+            [b'C', high, low] => Self::Claim(u16::from_be_bytes([high, low])),
+            [b'R', high, low] => Self::Release(u16::from_be_bytes([high, low])),
+            _ => return None,
+        })
+    }
+}
+
+/// The shared port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Description {
+    pub mac: [u8; 6],
+    pub mtu: u16,
+    pub checksums_ipv4: bool,
+    pub checksums_ipv6: bool,
+    pub addresses: Vec<IpNet>,
+}
+
+impl Description {
+    pub fn pool_shape(&self) -> PoolShape {
+        PoolShape::new(BUFFERS, self.mtu)
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let addresses: Vec<_> = self.addresses.iter().map(IpNet::to_string).collect();
+        let checksums = [self.checksums_ipv4.into(), self.checksums_ipv6.into()];
+        [&self.mac[..], &self.mtu.to_be_bytes(), &checksums, addresses.join(" ").as_bytes()].concat()
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (&[mac @ .., high, low, ipv4, ipv6], addresses) = bytes.split_first_chunk::<10>()?;
+        Some(Self {
+            mac,
+            mtu: u16::from_be_bytes([high, low]),
+            checksums_ipv4: ipv4 != 0,
+            checksums_ipv6: ipv6 != 0,
+            addresses: str::from_utf8(addresses).ok()?.split(' ').map(|net| net.parse().ok()).collect::<Option<_>>()?,
+        })
+    }
+}
+
+/// From the switch to a process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Wake,
+    Welcome(Description),
+    /// The last message on a connection. Its form is the same in every version.
+    Refused(OpenError),
+    /// The errno is zero if the port was granted.
+    Claimed {
+        port: u16,
+        errno: u8,
+    },
+    /// The port's carrier came or went.
+    Carrier(bool),
+    /// The other end of a point-to-point port has gone.
+    Reset,
+}
+
+impl Reply {
+    pub fn encode(&self) -> Vec<u8> {
+        match self {
+            Self::Wake => vec![0],
+            Self::Welcome(description) => [&b"W"[..], &description.encode()].concat(),
+            Self::Refused(error) => [&[b'!', error.errno as u8], error.message.as_bytes()].concat(),
+            Self::Claimed { port, errno } => [&[b'C', *errno][..], &port.to_be_bytes()].concat(),
+            Self::Carrier(up) => vec![b'L', (*up).into()],
+            Self::Reset => vec![b'R'],
+        }
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        Some(match *bytes {
+            [0] => Self::Wake,
+            [b'W', ref description @ ..] => Self::Welcome(Description::decode(description)?),
+            [b'!', errno, ref message @ ..] => {
+                Self::Refused(OpenError { errno: errno.into(), message: String::from_utf8_lossy(message).into() })
+            }
+            [b'C', errno, high, low] => Self::Claimed { port: u16::from_be_bytes([high, low]), errno },
+            [b'L', up] => Self::Carrier(up != 0),
+            [b'R'] => Self::Reset,
+            _ => return None,
+        })
+    }
+}

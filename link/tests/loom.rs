@@ -1,0 +1,110 @@
+//! Runs the shipping ring and doorbell under every interleaving and every reordering that the memory model allows.
+
+use loom::cell::UnsafeCell;
+use loom::sync::{Arc, atomic};
+use loom::thread;
+
+#[path = "../src/shm/ring.rs"]
+mod ring;
+
+use ring::{Consumer, Mailbox, Producer, Slots};
+
+/// A ring of one slot and the one buffer that its items name, so that every item reuses both.
+#[derive(Default)]
+struct Channel {
+    ring: Slots<1>,
+    buffer: UnsafeCell<u32>,
+}
+
+// SAFETY: that the ring orders all access to `buffer` is what loom checks.
+unsafe impl Sync for Channel {}
+
+#[test]
+fn a_buffer_is_read_after_it_is_filled_and_refilled_after_it_is_read() {
+    loom::model(|| {
+        let channel = Arc::new(Channel::default());
+        let theirs = channel.clone();
+        // The numbers wrap on the way.
+        let start = u32::MAX - 2;
+        let sender = thread::spawn(move || {
+            let mut producer = Producer { written: start, finished: start };
+            for item in 1..=3 {
+                while producer.outstanding() > 0 && producer.reclaim(&theirs.ring) == 0 {
+                    thread::yield_now();
+                }
+                // SAFETY: checked by loom.
+                theirs.buffer.with_mut(|buffer| unsafe { *buffer = item * 10 });
+                assert!(producer.push(&theirs.ring, item));
+                assert!(!producer.push(&theirs.ring, 0));
+            }
+        });
+        let mut consumer = Consumer { read: start };
+        for expected in 1..=3 {
+            while consumer.peek(&channel.ring).is_none() {
+                thread::yield_now();
+            }
+            assert_eq!(consumer.pop(&channel.ring), Some(expected));
+            // SAFETY: checked by loom.
+            assert_eq!(channel.buffer.with(|buffer| unsafe { *buffer }), expected * 10);
+            consumer.finish(&channel.ring);
+        }
+        sender.join().unwrap();
+    });
+}
+
+#[test]
+fn a_consumer_that_parks_either_sees_the_item_or_is_told() {
+    loom::model(|| {
+        let ring = Arc::new(Slots::<1>::default());
+        let theirs = ring.clone();
+        let sender = thread::spawn(move || Producer::default().push(&theirs, 1) && theirs.bell.take());
+        let parked = Consumer::default().park(&ring);
+        assert!(sender.join().unwrap() || !parked);
+    });
+}
+
+/// Each sender pushes `items` while the consumer reads what it can and goes to sleep, as the `local` link does.
+fn nobody_sleeps_through_an_item(senders: usize, items: u32) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(3);
+    model.check(move || {
+        let shared = Arc::new((Mailbox::default(), Vec::from_iter((0..senders).map(|_| Slots::<2>::default()))));
+        let threads = Vec::from_iter((0..senders).map(|index| {
+            let shared = shared.clone();
+            thread::spawn(move || {
+                let (mailbox, ring, mut producer) = (&shared.0, &shared.1[index], Producer::default());
+                (0..items).filter(|&item| producer.push(ring, item) && ring.bell.take() && mailbox.post()).count()
+            })
+        }));
+
+        let (mailbox, rings) = &*shared;
+        let mut consumers = Vec::from_iter(rings.iter().map(|ring| (ring, Consumer::default(), false)));
+        let mut received = 0;
+        loop {
+            let news = mailbox.collect();
+            for (ring, consumer, parked) in &mut consumers {
+                if !*parked || news && !ring.bell.is_armed() {
+                    received += std::iter::from_fn(|| consumer.pop(ring)).count();
+                    *parked = consumer.park(ring);
+                }
+            }
+            if consumers.iter().all(|(.., parked)| *parked) && mailbox.arm() {
+                break;
+            }
+        }
+
+        let woken = threads.into_iter().map(|thread| thread.join().unwrap()).sum::<usize>() > 0;
+        assert!(woken || received == senders * items as usize, "asleep with an item waiting");
+        assert!(woken || rings.iter().all(|ring| ring.bell.is_armed()), "asleep and deaf to the next item");
+    });
+}
+
+#[test]
+fn a_sleeper_is_woken_for_a_second_item() {
+    nobody_sleeps_through_an_item(1, 2);
+}
+
+#[test]
+fn a_sleeper_is_woken_by_either_of_two_senders() {
+    nobody_sleeps_through_an_item(2, 1);
+}
