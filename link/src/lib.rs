@@ -1,6 +1,7 @@
 //! How frames enter and leave an engine: the [`Link`] trait, the buffers that cross it, and the links that need no
 //! DPDK.
 
+mod capture;
 mod frame;
 pub mod local;
 mod loopback;
@@ -14,6 +15,7 @@ use std::os::fd::BorrowedFd;
 
 use ipnet::IpNet;
 
+pub use capture::Capture;
 pub use frame::{Checksum, Frame, Incoming, Outgoing};
 pub use loopback::Loopback;
 pub use outbox::{Kept, Outbox};
