@@ -1,0 +1,70 @@
+//! `weft run`: checks the settings, sets the environment and becomes the program.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
+use std::path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Result, ensure};
+use clap::ValueHint;
+use weft_engine::settings::CONFIG_VARIABLE;
+
+use crate::flags::SettingFlags;
+use crate::library;
+
+const EXAMPLES: &str = "\
+Each setting is also a variable (--mpa-rev is WEFT_MPA_REV) and a key in the --config file (mpa_rev).
+A flag overrides a variable, and a variable overrides the file.
+
+Examples:
+  Between programs on this host:
+    weft run -- ib_write_bw &
+    weft run -- ib_write_bw 127.0.0.1
+
+  Over a DPDK memif pair:
+    weft run --link net_memif0,role=server,socket=/tmp/m --addr 10.0.0.1/24 -- rping -s -C 3 &
+    weft run --link net_memif0,role=client,socket=/tmp/m --addr 10.0.0.2/24 -- rping -c -a 10.0.0.1 -C 3 -v
+
+  On a NIC that is bound to vfio-pci, recording the traffic:
+    weft run --link 0000:03:00.4 --addr 10.0.0.1/24 --mtu 9000 --capture weft.pcap -- ib_write_bw -R";
+
+/// Run a program with weft0 as its RDMA device
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, override_usage = "weft run [OPTIONS] -- PROGRAM [ARG]...")]
+pub struct Args {
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    program: Vec<OsString>,
+
+    #[command(flatten)]
+    settings: SettingFlags,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let given = args.settings.given()?;
+    let settings = given.resolve()?;
+
+    // The program gets the values that were checked, whatever becomes of the file or the working directory.
+    let mut command = Command::new(&args.program[0]);
+    command.args(&args.program[1..]).env_remove(CONFIG_VARIABLE).envs(given.variables());
+    if let Some(capture) = &settings.capture {
+        let capture = path::absolute(capture)?;
+        ensure!(
+            capture.parent().is_some_and(path::Path::is_dir),
+            "cannot capture to {}: its directory does not exist; create it first",
+            capture.display()
+        );
+        command.env("WEFT_CAPTURE", capture);
+    }
+    library::preload(&mut command, &library::find(library::PROVIDER)?)?;
+
+    // The statuses are a shell's.
+    let error = command.exec();
+    let (status, cure) = match error.kind() {
+        ErrorKind::NotFound => (127, "install it, or give its path"),
+        _ => (126, "give a program that you may execute"),
+    };
+    eprintln!("weft: cannot run {}: {error}; {cure}", args.program[0].display());
+    Ok(ExitCode::from(status))
+}
