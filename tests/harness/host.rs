@@ -1,0 +1,154 @@
+//! Where a program runs: under `weft run` with certain flags, alone or facing a peer.
+
+use std::env;
+
+use crate::isolation::is_real_root;
+use crate::{Output, Process, compile, copy_product, sh, spawn, wait_until};
+
+/// The server's address on a DPDK link, from the range set aside for tests (RFC 2544).
+pub const A: &str = "198.18.0.1";
+/// The client's.
+pub const B: &str = "198.18.0.2";
+
+/// One end of a link.
+#[derive(Clone, Default)]
+pub struct Host {
+    wrapper: String,
+    flags: String,
+}
+
+impl Host {
+    /// Runs programs under `weft run FLAGS`.
+    pub fn new(flags: &str) -> Self {
+        Self::default().with(flags)
+    }
+
+    /// Adds flags.
+    pub fn with(&self, flags: &str) -> Self {
+        Self { flags: format!("{} {flags}", self.flags), ..self.clone() }
+    }
+
+    /// Puts a command before `weft run`, such as `env NAME=value` or `ip netns exec other`.
+    pub fn under(&self, wrapper: &str) -> Self {
+        Self { wrapper: format!("{wrapper} {}", self.wrapper), ..self.clone() }
+    }
+
+    /// Runs as a user with no capabilities, who may lock only 64 KiB of memory.
+    pub fn unprivileged(&self) -> Self {
+        copy_product(".");
+        let become_nobody = if is_real_root() {
+            "setpriv --reuid 65534 --regid 65534 --clear-groups"
+        } else {
+            "unshare --map-user 65534 --map-group 65534"
+        };
+        self.under(&format!("prlimit --memlock=65536 {become_nobody}"))
+    }
+
+    /// Starts one program with its arguments.
+    pub fn spawn(&self, program: &str) -> Process {
+        spawn(&format!("exec {}weft run{} -- {program}", self.wrapper, self.flags))
+    }
+
+    /// Runs a program that must succeed.
+    #[track_caller]
+    pub fn run(&self, program: &str) -> Output {
+        self.spawn(program).succeed()
+    }
+
+    /// Starts a server and waits until it listens, through rdma_cm or on a kernel socket.
+    #[track_caller]
+    pub fn serve(&self, program: &str) -> Process {
+        let mut server = self.under("env WEFT_LOG=info").spawn(program);
+        server.wait_for("listens", |server| server.text().contains("listening on") || server.listens_in_kernel());
+        server
+    }
+}
+
+/// Two ends that can reach each other.
+#[derive(Clone)]
+pub struct Pair {
+    pub server: Host,
+    pub client: Host,
+    /// Where the client finds the server.
+    pub address: &'static str,
+}
+
+impl Pair {
+    /// Two processes with no flags.
+    pub fn local() -> Self {
+        Self { server: Host::default(), client: Host::default(), address: "127.0.0.1" }
+    }
+
+    /// Two DPDK ports, at [`A`] and [`B`].
+    pub fn dpdk(server_link: &str, client_link: &str) -> Self {
+        let host = |link, address| Host::new(&format!("--link {link} --addr {address}/24"));
+        Self { server: host(server_link, A), client: host(client_link, B), address: A }
+    }
+
+    pub fn memif() -> Self {
+        let socket = env::current_dir().unwrap().join("memif");
+        let link = |role| format!("net_memif0,role={role},socket={}", socket.display());
+        Self::dpdk(&link("server"), &link("client"))
+    }
+
+    /// Packet sockets on a new veth pair: `va` for the server and `vb` for the client.
+    pub fn af_packet() -> Self {
+        sh("ip link add va type veth peer name vb && ip link set va up && ip link set vb up");
+        Self::dpdk("net_af_packet0,iface=va", "net_af_packet0,iface=vb")
+    }
+
+    /// Changes both ends.
+    pub fn map(&self, change: impl Fn(&Host) -> Host) -> Self {
+        Self { server: change(&self.server), client: change(&self.client), ..*self }
+    }
+
+    /// Adds flags at both ends.
+    pub fn with(&self, flags: &str) -> Self {
+        self.map(|host| host.with(flags))
+    }
+
+    /// Runs a server and then its client. Both must succeed. Returns the client's output.
+    #[track_caller]
+    pub fn run(&self, server: &str, client: &str) -> Output {
+        let mut server = self.server.serve(server);
+        let mut client = self.client.spawn(client);
+        wait_until("the server or the client ends", || !server.is_running() || !client.is_running());
+        // If the first to end has failed, the other may wait for ever.
+        if client.is_running() {
+            server.succeed();
+            client.succeed()
+        } else {
+            let output = client.succeed();
+            server.succeed();
+            output
+        }
+    }
+
+    /// Ten pings, each of which rping checks.
+    #[track_caller]
+    pub fn rping(&self, flags: &str) {
+        let common = format!("-a {} -C 10 -V {flags}", self.address);
+        self.run(&format!("rping -s {common}"), &format!("rping -c -v {common}")).expect("rdma-ping-9");
+    }
+
+    /// Runs a perftest command at both ends. It must print a row of results that are not zero.
+    #[track_caller]
+    pub fn perftest(&self, command: &str) -> Output {
+        // Without -R, perftest meets its peer on a kernel socket.
+        let address = if command.contains(" -R") { self.address } else { "127.0.0.1" };
+        let output = self.run(&format!("{command} -F"), &format!("{command} -F {address}"));
+        let is_result = |row: &str| {
+            let numbers: Vec<f64> = row.split_whitespace().map_while(|cell| cell.parse().ok()).collect();
+            numbers.get(3).is_some_and(|figure| *figure > 0.0)
+        };
+        assert!(output.text.lines().any(is_result), "`{command}` printed no results");
+        output
+    }
+
+    /// Compiles `tests/programs/NAME.c`, and runs `NAME server ADDRESS CASE` against `NAME client ADDRESS CASE`.
+    #[track_caller]
+    pub fn program(&self, name: &str, case: &str) -> Output {
+        compile(name);
+        self.run(&format!("{name} server {} {case}", self.address), &format!("{name} client {} {case}", self.address))
+    }
+}

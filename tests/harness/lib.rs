@@ -1,0 +1,29 @@
+//! The harness of the system tests.
+//!
+//! ```no_run
+//! use weft_tests::{A, Pair, isolated};
+//!
+//! isolated(|| {
+//!     let pair = Pair::memif().with("--mtu 9000");
+//!     pair.run(&format!("rdma_server -s {A}"), &format!("rdma_client -s {A}")).expect("end 0");
+//! });
+//! ```
+//!
+//! Inside [`isolated`] a test is root, with a network, mounts and processes of its own. Its working directory is an
+//! empty scratch directory, which is on `PATH` along with the product. Commands are lines for `sh`. Every wait has a
+//! limit, and a failure prints the end of each process's output.
+//!
+//! `cargo test -p weft-tests [NAME]` builds the product for release and tests that. With `TEST_PRODUCT=DIR` it tests
+//! the binaries in `DIR` as they are.
+
+mod guest;
+mod host;
+mod isolation;
+mod process;
+mod product;
+
+pub use guest::{Guest, with_guest};
+pub use host::{A, B, Host, Pair};
+pub use isolation::{isolated, isolated_for};
+pub use process::{Output, PATIENCE, Process, sh, spawn, wait_until};
+pub use product::{compile, copy_product, product, source_root};

@@ -1,0 +1,163 @@
+//! Commands, started and watched.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+
+use crate::isolation::is_inside;
+
+/// How long any one wait may take. It is long because the machine may be busy; it only ends a hang.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Holds a file for each process: its command on one line, then its stdout and stderr.
+pub(crate) const LOGS: &str = ".logs";
+
+/// Runs a line that must succeed.
+#[track_caller]
+pub fn sh(line: &str) -> Output {
+    spawn(line).succeed()
+}
+
+/// Starts a line. Begin it with `exec` if [`Process::pid`] is to be the program's and not the shell's.
+pub fn spawn(line: &str) -> Process {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    assert!(is_inside(), "run commands inside `isolated`");
+    let log = format!("{LOGS}/{:06}", COUNT.fetch_add(1, Ordering::Relaxed));
+    let mut file = File::options().append(true).create_new(true).open(&log).unwrap();
+    writeln!(file, "{}", line.replace('\n', " ")).unwrap();
+    let mut shell = Command::new("sh");
+    shell.args(["-c", line]).process_group(0).stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file);
+    Process { line: line.into(), child: shell.spawn().unwrap(), log }
+}
+
+/// Waits for a condition, which `what` names in the failure.
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(100)));
+    }
+}
+
+/// A running command. Dropping it kills its process group.
+#[must_use = "dropping a process kills it"]
+pub struct Process {
+    line: String,
+    child: Child,
+    log: String,
+}
+
+impl Process {
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Its stdout and stderr so far.
+    pub fn text(&self) -> String {
+        let bytes = fs::read(&self.log).unwrap();
+        String::from_utf8_lossy(&bytes).split_once('\n').unwrap().1.into()
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    /// Sends a signal: `rustix::process::Signal::KILL`, for one.
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Waits for a condition, and fails at once if the process ends without it.
+    #[track_caller]
+    pub fn wait_for(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
+        let what = format!("`{}` {what}", self.line);
+        let mut held = false;
+        wait_until(&what, || {
+            let running = self.is_running();
+            held = holds(self);
+            held || !running
+        });
+        assert!(held, "waited until {what}, but it ended with {}", self.child.wait().unwrap());
+    }
+
+    #[track_caller]
+    pub fn wait_for_text(&mut self, text: &str) {
+        self.wait_for(&format!("prints {text:?}"), |process| process.text().contains(text));
+    }
+
+    /// Whether one of its descriptors is a kernel TCP socket that listens.
+    pub fn listens_in_kernel(&self) -> bool {
+        let pid = self.pid();
+        let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        let targets: Vec<_> = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
+        let tables =
+            ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/{pid}/net/{name}")).unwrap_or_default());
+        tables.concat().lines().any(|row| {
+            let columns: Vec<_> = row.split_whitespace().collect();
+            columns[3] == "0A" && targets.contains(&format!("socket:[{}]", columns[9]).into())
+        })
+    }
+
+    /// Waits for it to end, in whatever way.
+    #[track_caller]
+    pub fn finish(mut self) -> Output {
+        wait_until(&format!("`{}` ends", self.line), || !self.is_running());
+        Output { status: self.child.wait().unwrap(), text: self.text(), line: self.line.clone() }
+    }
+
+    /// Waits for it to exit with status 0.
+    #[track_caller]
+    pub fn succeed(self) -> Output {
+        let output = self.finish();
+        assert!(output.status.success(), "`{}` ended with {}", output.line, output.status);
+        output
+    }
+
+    /// Waits for it to exit with another status. A crash does not count.
+    #[track_caller]
+    pub fn fail(self) -> Output {
+        let output = self.finish();
+        let failed = output.status.code().is_some_and(|code| code != 0 && !(129..160).contains(&code));
+        assert!(failed, "`{}` should have failed cleanly, but ended with {}", output.line, output.status);
+        output
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if self.is_running() {
+            let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+            let _ = self.child.wait();
+        }
+    }
+}
+
+/// What a command left when it ended.
+pub struct Output {
+    pub status: ExitStatus,
+    /// Its stdout and stderr, as they came.
+    pub text: String,
+    line: String,
+}
+
+impl Output {
+    #[track_caller]
+    pub fn expect(&self, text: &str) -> &Self {
+        assert!(self.text.contains(text), "`{}` did not print {text:?}", self.line);
+        self
+    }
+
+    /// Asserts that it printed one line and no more, which holds `text`.
+    #[track_caller]
+    pub fn expect_one_line(&self, text: &str) -> &Self {
+        assert_eq!(self.text.lines().count(), 1, "`{}` should print one line", self.line);
+        self.expect(text)
+    }
+}

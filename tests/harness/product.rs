@@ -1,0 +1,53 @@
+//! What the tests run: the release build, and C programs compiled against the system's headers.
+
+use std::path::{self, Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use crate::sh;
+
+pub(crate) const PRODUCT_VARIABLE: &str = "TEST_PRODUCT";
+
+pub fn source_root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// The directory that holds `weft` and its libraries.
+pub fn product() -> &'static Path {
+    static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| match env::var_os(PRODUCT_VARIABLE) {
+        Some(directory) => path::absolute(source_root().join(directory)).unwrap(),
+        None => build(),
+    });
+    &DIRECTORY
+}
+
+fn build() -> PathBuf {
+    // This binary is TARGET/PROFILE/deps/NAME.
+    let target = env::current_exe().unwrap().ancestors().nth(3).unwrap().to_owned();
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--release", "--quiet", "--target-dir"]).arg(&target).current_dir(source_root());
+    assert!(cargo.status().unwrap().success(), "cargo build --release failed");
+    target.join("release")
+}
+
+/// Copies the product's programs and libraries into `directory`, for a user or a guest that cannot see the build.
+pub fn copy_product(directory: &str) {
+    fs::create_dir_all(directory).unwrap();
+    for path in fs::read_dir(product()).unwrap().map(|entry| entry.unwrap().path()) {
+        let name = path.file_name().unwrap().to_string_lossy();
+        let is_ours = ["weft", "weft-bench"].contains(&&*name) || name.starts_with("libweft") && name.ends_with(".so");
+        let copy = Path::new(directory).join(&*name);
+        if is_ours && !copy.exists() {
+            fs::copy(&path, copy).unwrap();
+        }
+    }
+}
+
+/// Compiles `tests/programs/NAME.c` into the command `NAME`, linked with the stock libibverbs and librdmacm.
+pub fn compile(name: &str) {
+    if !Path::new(name).exists() {
+        let source = source_root().join(format!("tests/programs/{name}.c"));
+        sh(&format!("cc -O2 -g -Wall -Wextra -Werror -pthread -o {name} '{}' -libverbs -lrdmacm", source.display()));
+    }
+}
