@@ -1,8 +1,21 @@
 //! CRC32C and the Internet checksum, alone, together, and fused with a copy.
 //!
-//! A CRC argument or result is the finished value for the bytes so far, and 0 for none.
+//! A CRC argument or result is the finished value for the bytes so far, and 0 for none. One call may sum less than
+//! 16 GiB.
+
+mod kernel;
+mod portable;
+#[cfg(test)]
+mod tests;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
 use std::ops::{Add, AddAssign};
+use std::sync::LazyLock;
+
+pub use kernel::Kernel;
+
+static FASTEST: LazyLock<Kernel> = LazyLock::new(|| Kernel::supported().next().unwrap_or(portable::KERNEL));
 
 /// A ones' complement sum of 16-bit words in memory order, not yet folded (RFC 1071).
 #[derive(Clone, Copy, Debug, Default)]
@@ -12,7 +25,7 @@ impl Sum {
     /// The sum of a few bytes whose number the compiler knows, such as a header's.
     #[inline]
     pub fn of<const N: usize>(bytes: &[u8; N]) -> Self {
-        portable_sum(bytes)
+        portable::sum(bytes)
     }
 
     /// The same bytes' sum when they start `offset` bytes into the packet.
@@ -59,23 +72,18 @@ impl AddAssign for Sum {
 }
 
 #[inline]
-fn portable_sum(bytes: &[u8]) -> Sum {
-    let (words, rest) = bytes.as_chunks::<4>();
-    let mut last = [0; 4];
-    last[..rest.len()].copy_from_slice(rest);
-    Sum(words.iter().chain([&last]).map(|word| u64::from(u32::from_ne_bytes(*word))).sum())
-}
-
 pub fn sum(bytes: &[u8]) -> Sum {
-    portable_sum(bytes)
+    FASTEST.sum(bytes)
 }
 
+#[inline]
 pub fn crc32c(crc: u32, bytes: &[u8]) -> u32 {
-    crc32c::crc32c_append(crc, bytes)
+    FASTEST.crc32c(crc, bytes)
 }
 
+#[inline]
 pub fn crc32c_and_sum(crc: u32, bytes: &[u8]) -> (u32, Sum) {
-    (crc32c(crc, bytes), sum(bytes))
+    FASTEST.crc32c_and_sum(crc, bytes)
 }
 
 /// Fills `to` from `from`, and digests the bytes as they were stored, even if the source changes meanwhile.
@@ -83,10 +91,10 @@ pub fn crc32c_and_sum(crc: u32, bytes: &[u8]) -> (u32, Sum) {
 /// # Safety
 ///
 /// `to.len()` bytes at `from` must be readable, and not overlap `to`.
+#[inline]
 pub unsafe fn copy_crc32c_and_sum(crc: u32, from: *const u8, to: &mut [u8]) -> (u32, Sum) {
     // SAFETY: the caller's promise.
-    unsafe { from.copy_to_nonoverlapping(to.as_mut_ptr(), to.len()) };
-    crc32c_and_sum(crc, to)
+    unsafe { FASTEST.copy_crc32c_and_sum(crc, from, to) }
 }
 
 /// [`copy_crc32c_and_sum`] without the CRC.
@@ -94,8 +102,8 @@ pub unsafe fn copy_crc32c_and_sum(crc: u32, from: *const u8, to: &mut [u8]) -> (
 /// # Safety
 ///
 /// As for [`copy_crc32c_and_sum`].
+#[inline]
 pub unsafe fn copy_and_sum(from: *const u8, to: &mut [u8]) -> Sum {
     // SAFETY: the caller's promise.
-    unsafe { from.copy_to_nonoverlapping(to.as_mut_ptr(), to.len()) };
-    sum(to)
+    unsafe { FASTEST.copy_and_sum(from, to) }
 }

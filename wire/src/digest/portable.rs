@@ -1,0 +1,39 @@
+//! The kernel for any processor: the copy, the `crc32c` crate and the sum, one after another.
+
+use std::hint::black_box;
+use std::slice;
+
+use super::Sum;
+use super::kernel::{Kernel, kernel};
+
+pub const KERNEL: Kernel = kernel!("portable", digest);
+
+#[inline]
+pub fn sum(bytes: &[u8]) -> Sum {
+    let (words, rest) = bytes.as_chunks::<4>();
+    let mut last = [0; 4];
+    last[..rest.len()].copy_from_slice(rest);
+    let widen = |word: &[u8; 4]| u64::from(u32::from_ne_bytes(*word));
+    Sum(words.iter().map(widen).sum::<u64>() + widen(&last))
+}
+
+/// # Safety
+///
+/// `len` bytes must be readable at `from` and, with `COPY`, writable at `to` without overlap.
+#[inline(never)]
+pub unsafe fn digest<const COPY: bool, const CRC: bool, const SUM: bool>(
+    crc: u32,
+    mut from: *const u8,
+    to: *mut u8,
+    len: usize,
+) -> (u32, Sum) {
+    if COPY {
+        // SAFETY: the caller's promise.
+        unsafe { from.copy_to_nonoverlapping(to, len) };
+        // Or the compiler might read the source again, believing that it still equals the copy.
+        from = black_box(to);
+    }
+    // SAFETY: these are the caller's bytes or their copy.
+    let bytes = unsafe { slice::from_raw_parts(from, len) };
+    (if CRC { crc32c::crc32c_append(crc, bytes) } else { 0 }, if SUM { sum(bytes) } else { Sum::default() })
+}

@@ -1,0 +1,186 @@
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+use std::{slice, thread};
+
+use super::*;
+
+/// RFC 1071 §4.1, a byte at a time.
+fn naive_sum(bytes: &[u8]) -> [u8; 2] {
+    let mut sum = 0_u64;
+    for (index, &byte) in bytes.iter().enumerate() {
+        sum += u64::from(byte) << if index % 2 == 0 { 8 } else { 0 };
+    }
+    while sum > 0xffff {
+        sum = (sum & 0xffff) + (sum >> 16);
+    }
+    (sum as u16).to_be_bytes()
+}
+
+fn noise(len: usize) -> Vec<u8> {
+    let mut state = 1_u64;
+    let mut next = || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (state >> 56) as u8
+    };
+    (0..len).map(|_| next()).collect()
+}
+
+/// Checks every function of every kernel on `from`, copying to `frame[offset..]` and to nowhere else in `frame`.
+fn check(from: &[u8], frame: &mut [u8], offset: usize) {
+    const UNTOUCHED: u8 = 0xa5;
+    let len = from.len();
+    let start = (len as u32).wrapping_mul(0x9e37_79b9) ^ offset as u32;
+    let (crc, sum) = (crc32c::crc32c_append(start, from), naive_sum(from));
+    let mut expected = vec![UNTOUCHED; frame.len()];
+    expected[offset..][..len].copy_from_slice(from);
+    let folded = |(crc, sum): (u32, Sum)| (crc, sum.fold());
+
+    for kernel in Kernel::supported() {
+        let case = (kernel.name(), len, from.as_ptr(), frame[offset..].as_ptr());
+        assert_eq!(kernel.sum(from).fold(), sum, "{case:?}");
+        assert_eq!(kernel.crc32c(start, from), crc, "{case:?}");
+        assert_eq!(folded(kernel.crc32c_and_sum(start, from)), (crc, sum), "{case:?}");
+
+        frame.fill(UNTOUCHED);
+        // SAFETY: the slices are distinct and equally long.
+        let digests = unsafe { kernel.copy_crc32c_and_sum(start, from.as_ptr(), &mut frame[offset..][..len]) };
+        assert_eq!(folded(digests), (crc, sum), "{case:?}");
+        assert!(frame == expected, "{case:?}");
+
+        frame.fill(UNTOUCHED);
+        // SAFETY: as above.
+        let digest = unsafe { kernel.copy_and_sum(from.as_ptr(), &mut frame[offset..][..len]) };
+        assert_eq!(digest.fold(), sum, "{case:?}");
+        assert!(frame == expected, "{case:?}");
+    }
+}
+
+/// Checks `len` bytes of `data` with the source and the copy each moved along by up to a cache line.
+fn check_shifted(data: &[u8], len: usize, from_shift: usize, to_shift: usize) {
+    let mut frame = vec![0; len + 256];
+    let from = data.as_ptr().addr().wrapping_neg() % 64 + from_shift % 64;
+    let to = frame.as_ptr().addr().wrapping_neg() % 64 + to_shift % 64 + 64;
+    check(&data[from..][..len], &mut frame, to);
+}
+
+#[test]
+fn published_examples_hold() {
+    // RFC 3720 §B.4.
+    assert_eq!(crc32c(0, &[0; 32]).to_le_bytes(), [0xaa, 0x36, 0x91, 0x8a]);
+    assert_eq!(crc32c_and_sum(0, &[0xff; 32]).0.to_le_bytes(), [0x43, 0xab, 0xa8, 0x62]);
+    // RFC 1071 §3.
+    let bytes = [0x00, 0x01, 0xf2, 0x03, 0xf4, 0xf5, 0xf6, 0xf7];
+    assert_eq!(sum(&bytes).fold(), [0xdd, 0xf2]);
+    assert_eq!(Sum::of(&bytes).checksum(), [0x22, 0x0d]);
+    assert!((sum(&bytes) + Sum::of(&[0x22, 0x0d])).is_valid());
+    assert!(!sum(&bytes).is_valid());
+}
+
+#[test]
+fn every_length_matches_the_references() {
+    let data = noise(4500);
+    for len in 0..=4300 {
+        check_shifted(&data, len, 0, 0);
+        check_shifted(&data, len, len / 3, len / 7);
+    }
+}
+
+#[test]
+fn every_alignment_matches_the_references() {
+    let data = noise(1600);
+    for shift in 0..64 {
+        // A block's worth of lengths, so that each head meets each tail.
+        for len in (0..64).chain(1200..1392) {
+            check_shifted(&data, len, shift + len, shift);
+        }
+        for to_shift in 0..64 {
+            check_shifted(&data, 1431, shift, to_shift);
+        }
+    }
+}
+
+#[test]
+fn long_inputs_match_the_references() {
+    let data = noise((1 << 20) + 256);
+    for len in (4300..70_000).step_by(997).chain([8930, 65_535, 65_536, 65_537, (1 << 20) + 77]) {
+        check_shifted(&data, len, len, len / 5);
+    }
+}
+
+#[test]
+fn no_carry_is_lost_and_only_zeros_sum_to_zero() {
+    for byte in [0xff, 0xfe, 0x80, 0] {
+        let data = vec![byte; (1 << 20) + 256];
+        for len in (0..1300).chain([8930, 65_537, 1 << 20]) {
+            check_shifted(&data, len, len, len / 3);
+        }
+    }
+}
+
+#[test]
+fn pieces_combine_at_any_split() {
+    let data = noise(1431);
+    let whole = (crc32c::crc32c(&data), naive_sum(&data));
+    let mut frame = vec![0; data.len()];
+    for split in 0..=data.len() {
+        let (head, tail) = frame.split_at_mut(split);
+        // SAFETY: `data` is as long as `frame`.
+        let (head_sum, (crc, tail_sum)) = unsafe {
+            let head_sum = copy_and_sum(data.as_ptr(), head);
+            (head_sum, copy_crc32c_and_sum(crc32c(0, head), data[split..].as_ptr(), tail))
+        };
+        assert_eq!((crc, (head_sum + tail_sum.at(split)).fold()), whole, "split at {split}");
+    }
+}
+
+#[test]
+fn nothing_beyond_the_source_is_read() {
+    use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
+    // A multiple of any page size.
+    const SPAN: usize = 1 << 16;
+
+    // SAFETY: a fresh mapping, of which only the middle third is made accessible and used.
+    let (mapping, fenced) = unsafe {
+        let mapping = mmap_anonymous(null_mut(), 3 * SPAN, ProtFlags::empty(), MapFlags::PRIVATE).unwrap();
+        mprotect(mapping.add(SPAN), SPAN, MprotectFlags::READ | MprotectFlags::WRITE).unwrap();
+        (mapping, slice::from_raw_parts_mut(mapping.add(SPAN).cast::<u8>(), SPAN))
+    };
+    fenced.copy_from_slice(&noise(SPAN));
+    for len in (0..2300).chain([8930, SPAN]) {
+        let mut frame = vec![0; len + 64];
+        check(&fenced[..len], &mut frame, len % 61);
+        check(&fenced[SPAN - len..], &mut frame, len % 61);
+    }
+    // SAFETY: `fenced` is not used again.
+    unsafe { munmap(mapping, 3 * SPAN).unwrap() };
+}
+
+#[test]
+fn copies_digest_what_they_stored_while_the_source_changes() {
+    let source: Vec<_> = noise(1431).into_iter().map(AtomicU8::new).collect();
+    let from = source.as_ptr().cast::<u8>();
+    let is_done = AtomicBool::new(false);
+    let mut torn = Vec::new();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Relaxed) {
+                source.iter().step_by(13).for_each(|byte| byte.store(byte.load(Relaxed).wrapping_add(1), Relaxed));
+            }
+        });
+        let mut frame = vec![0; source.len() + 32];
+        for kernel in Kernel::supported() {
+            for round in 0..4000 {
+                let to = &mut frame[round % 32..][..if round % 3 == 0 { 63 } else { source.len() }];
+                // SAFETY: `source` is at least as long as `to`.
+                let (crc, sum) = unsafe { kernel.copy_crc32c_and_sum(0, from, to) };
+                let is_intact = (crc, sum.fold()) == (crc32c::crc32c(to), naive_sum(to));
+                // SAFETY: as above.
+                if !is_intact || unsafe { kernel.copy_and_sum(from, to) }.fold() != naive_sum(to) {
+                    torn.push((kernel.name(), round));
+                }
+            }
+        }
+        is_done.store(true, Relaxed);
+    });
+    assert_eq!(torn, []);
+}

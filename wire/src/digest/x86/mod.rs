@@ -1,0 +1,83 @@
+//! The x86-64 kernels. All take short inputs a word at a time, and differ in how they take long ones.
+
+mod blocks;
+mod factors;
+mod pass;
+mod step;
+mod vector;
+
+use std::arch::x86_64::{__m128i, __m256i};
+
+use super::kernel::{Kernel, kernel};
+use super::{Sum, portable};
+use pass::Pass;
+
+pub fn supported() -> impl Iterator<Item = Kernel> {
+    let has_sse42 = is_x86_feature_detected!("sse4.2");
+    let has_pclmul = has_sse42 && is_x86_feature_detected!("pclmulqdq");
+    let has_vpclmul = has_pclmul && is_x86_feature_detected!("avx2") && is_x86_feature_detected!("vpclmulqdq");
+    let kernels = [
+        has_vpclmul.then_some(kernel!("vpclmulqdq", vpclmul)),
+        has_pclmul.then_some(kernel!("pclmulqdq", pclmul)),
+        has_sse42.then_some(kernel!("sse4.2", sse42)),
+    ];
+    kernels.into_iter().flatten()
+}
+
+/// Defines a routine that hands inputs of `$least` bytes or more to `$long`. That stays a function of its own, so that
+/// short inputs do not pay for saving its registers.
+macro_rules! routine {
+    ($name:ident, $least:expr, $($long:ident)::+) => {
+        #[target_feature(enable = "sse4.2")]
+        unsafe fn $name<const COPY: bool, const CRC: bool, const SUM: bool>(
+            crc: u32,
+            from: *const u8,
+            to: *mut u8,
+            len: usize,
+        ) -> (u32, Sum) {
+            // SAFETY: `Kernel` passes valid buffers, and `supported` has checked the processor.
+            unsafe {
+                if len >= $least {
+                    return $($long)::+::<COPY, CRC, SUM>(crc, from, to, len);
+                }
+                let (state, sum) = Pass::<COPY, CRC, SUM>::new(from, to).words(!crc, len);
+                (!state, sum)
+            }
+        }
+    };
+}
+
+routine!(vpclmul, blocks::block_len::<__m256i>(), long_vpclmul);
+routine!(pclmul, blocks::block_len::<__m128i>(), long_pclmul);
+routine!(sse42, separate_passes_from(CRC, SUM), portable::digest);
+
+/// The `crc32c` crate runs three CRC instructions at once, which repays its set-up only on long inputs.
+const fn separate_passes_from(crc: bool, sum: bool) -> usize {
+    match (crc, sum) {
+        (true, true) => 2048,
+        (true, false) => 1024,
+        (false, _) => 256,
+    }
+}
+
+#[target_feature(enable = "sse4.2,pclmulqdq,avx2,vpclmulqdq")]
+unsafe fn long_vpclmul<const COPY: bool, const CRC: bool, const SUM: bool>(
+    crc: u32,
+    from: *const u8,
+    to: *mut u8,
+    len: usize,
+) -> (u32, Sum) {
+    // SAFETY: as in `routine`, which has checked the length.
+    unsafe { blocks::digest::<__m256i, COPY, CRC, SUM>(crc, Pass::new(from, to), len) }
+}
+
+#[target_feature(enable = "sse4.2,pclmulqdq")]
+unsafe fn long_pclmul<const COPY: bool, const CRC: bool, const SUM: bool>(
+    crc: u32,
+    from: *const u8,
+    to: *mut u8,
+    len: usize,
+) -> (u32, Sum) {
+    // SAFETY: as in `routine`, which has checked the length.
+    unsafe { blocks::digest::<__m128i, COPY, CRC, SUM>(crc, Pass::new(from, to), len) }
+}
