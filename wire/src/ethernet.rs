@@ -1,0 +1,62 @@
+//! Ethernet II, with at most one 802.1Q tag.
+
+use std::net::Ipv6Addr;
+
+use crate::Malformed;
+use crate::cursor::{Reader, Writer};
+
+pub const IPV4: u16 = 0x0800;
+pub const ARP: u16 = 0x0806;
+pub const IPV6: u16 = 0x86dd;
+const VLAN: u16 = 0x8100;
+
+/// A hardware address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Mac(pub [u8; 6]);
+
+impl Mac {
+    pub const BROADCAST: Self = Self([0xff; 6]);
+
+    /// The address of an IPv6 multicast group (RFC 2464 §7).
+    pub fn of_group(group: Ipv6Addr) -> Self {
+        let [.., a, b, c, d] = group.octets();
+        Self([0x33, 0x33, a, b, c, d])
+    }
+
+    #[inline]
+    pub fn is_group(self) -> bool {
+        self.0[0] & 1 != 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub destination: Mac,
+    pub source: Mac,
+    /// A tag that carries only a priority counts as none.
+    pub vlan: Option<u16>,
+    pub ether_type: u16,
+}
+
+impl Header {
+    #[inline]
+    pub fn parse(frame: &[u8]) -> Result<(Self, &[u8]), Malformed> {
+        let mut reader = Reader(frame);
+        let (destination, source) = (Mac(reader.array()?), Mac(reader.array()?));
+        let (vlan, ether_type) = match reader.u16()? {
+            VLAN => (Some(reader.u16()? & 0x0fff).filter(|&id| id != 0), reader.u16()?),
+            ether_type => (None, ether_type),
+        };
+        Ok((Self { destination, source, vlan, ether_type }, reader.0))
+    }
+
+    /// Returns the header's size.
+    pub fn write(&self, frame: &mut [u8]) -> usize {
+        let mut writer = Writer::new(frame);
+        writer.bytes(&self.destination.0).bytes(&self.source.0);
+        if let Some(id) = self.vlan {
+            writer.u16(VLAN).u16(id);
+        }
+        writer.u16(self.ether_type).len
+    }
+}

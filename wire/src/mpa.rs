@@ -1,0 +1,117 @@
+//! MPA's startup frames (RFC 5044 §7.1), with the enhanced words of revision 2 (RFC 6581 §9).
+
+use bitflags::bitflags;
+
+/// The size of a frame without private data.
+pub const HEADER_SIZE: usize = 20;
+/// The most private data in a frame, the enhanced words included.
+pub const MAX_PRIVATE_DATA: usize = 512;
+/// The size of the enhanced words.
+pub const ENHANCED_SIZE: usize = 4;
+/// An IRD or ORD that is left to the application.
+pub const NOT_NEGOTIATED: u16 = 0x3fff;
+
+const MARKERS: u8 = 0x80;
+const CRC: u8 = 0x40;
+const REJECTED: u8 = 0x20;
+const ENHANCED: u8 = 0x10;
+const PEER_TO_PEER: u32 = 0x8000_0000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Request,
+    Reply,
+}
+
+impl Kind {
+    fn key(self) -> &'static [u8; 16] {
+        match self {
+            Self::Request => b"MPA ID Req Frame",
+            Self::Reply => b"MPA ID Rep Frame",
+        }
+    }
+}
+
+bitflags! {
+    /// Kinds of ready-to-receive message, at their places in the enhanced words.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Rtr: u32 {
+        const READ = 0x0000_4000;
+        const WRITE = 0x0000_8000;
+        const SEND = 0x4000_0000;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Enhanced {
+    pub ird: u16,
+    pub ord: u16,
+    /// Present in peer-to-peer mode, even if it names no kind.
+    pub rtr: Option<Rtr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Startup {
+    pub kind: Kind,
+    /// The sender wants markers in what it receives.
+    pub markers: bool,
+    pub crc: bool,
+    pub rejected: bool,
+    pub revision: u8,
+    pub enhanced: Option<Enhanced>,
+    pub private_data: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadStartup {
+    #[error("the peer does not speak MPA")]
+    Key,
+    #[error("the MPA private data has an impossible length, {0}")]
+    Length(usize),
+    #[error("bytes follow the MPA startup frame")]
+    Trailing,
+}
+
+impl Startup {
+    /// Parses all the bytes that have arrived so far. `None` means that more must come.
+    pub fn parse(kind: Kind, bytes: &[u8]) -> Result<Option<Self>, BadStartup> {
+        if !kind.key().starts_with(&bytes[..bytes.len().min(16)]) {
+            return Err(BadStartup::Key);
+        }
+        let Some((&[.., flags, revision, high, low], mut data)) = bytes.split_first_chunk::<HEADER_SIZE>() else {
+            return Ok(None);
+        };
+        let len = usize::from(u16::from_be_bytes([high, low]));
+        // Below revision 2 the flag is a reserved bit.
+        let is_enhanced = flags & ENHANCED != 0 && revision >= 2;
+        if len > MAX_PRIVATE_DATA || is_enhanced && len < ENHANCED_SIZE {
+            return Err(BadStartup::Length(len));
+        }
+        if data.len() != len {
+            return if data.len() < len { Ok(None) } else { Err(BadStartup::Trailing) };
+        }
+        let enhanced = data.split_first_chunk().filter(|_| is_enhanced).map(|(words, rest)| {
+            data = rest;
+            let words = u32::from_be_bytes(*words);
+            let rtr = (words & PEER_TO_PEER != 0).then(|| Rtr::from_bits_truncate(words));
+            Enhanced { ird: (words >> 16) as u16 & NOT_NEGOTIATED, ord: words as u16 & NOT_NEGOTIATED, rtr }
+        });
+        let (markers, crc) = (flags & MARKERS != 0, flags & CRC != 0);
+        let rejected = flags & REJECTED != 0 && kind == Kind::Reply;
+        Ok(Some(Self { kind, markers, crc, rejected, revision, enhanced, private_data: data.to_vec() }))
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let flag = |set: bool, bit: u8| if set { bit } else { 0 };
+        let flags = flag(self.markers, MARKERS)
+            | flag(self.crc, CRC)
+            | flag(self.rejected, REJECTED)
+            | flag(self.enhanced.is_some(), ENHANCED);
+        let words = self.enhanced.map(|Enhanced { ird, ord, rtr }| {
+            (u32::from(ird) << 16 | u32::from(ord) | rtr.map_or(0, |kinds| PEER_TO_PEER | kinds.bits())).to_be_bytes()
+        });
+        let words = words.as_ref().map_or(&[][..], |words| words);
+        let len = (words.len() + self.private_data.len()) as u16;
+        [&self.kind.key()[..], &[flags, self.revision], &len.to_be_bytes(), words, &self.private_data].concat()
+    }
+}

@@ -1,0 +1,212 @@
+//! The TCP header (RFC 9293 §3.1) and the options that weft knows.
+
+use bitflags::bitflags;
+
+use crate::cursor::{Reader, Writer};
+use crate::digest::{self, Sum};
+use crate::{Malformed, SeqNum};
+
+/// The size of a header without options.
+pub const MIN_SIZE: usize = 20;
+/// Where in the header the checksum lies.
+pub const CHECKSUM_AT: usize = 16;
+
+const END: u8 = 0;
+const NOP: u8 = 1;
+const MSS: u8 = 2;
+const WINDOW_SCALE: u8 = 3;
+const SACK_PERMITTED: u8 = 4;
+const SACK: u8 = 5;
+const TIMESTAMPS: u8 = 8;
+const EXPERIMENT: u8 = 253;
+/// weft's experiment identifier (RFC 6994), "Wf". It is not registered with IANA.
+const WEFT: u16 = 0x5766;
+/// How nearly every stack opens the options of an established connection (RFC 7323 appendix A).
+const ALIGNED_TIMESTAMPS: [u8; 4] = [NOP, NOP, TIMESTAMPS, 10];
+
+bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Flags: u8 {
+        const FIN = 0x01;
+        const SYN = 0x02;
+        const RST = 0x04;
+        const PSH = 0x08;
+        const ACK = 0x10;
+        const URG = 0x20;
+        const ECE = 0x40;
+        const CWR = 0x80;
+    }
+}
+
+/// RFC 7323 §3.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timestamps {
+    pub value: u32,
+    pub echo: u32,
+}
+
+/// Up to four selectively acknowledged ranges, each as its start and end (RFC 2018).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sack {
+    blocks: [(SeqNum, SeqNum); 4],
+    count: u8,
+}
+
+impl Sack {
+    #[inline]
+    pub fn blocks(&self) -> &[(SeqNum, SeqNum)] {
+        &self.blocks[..self.count.into()]
+    }
+}
+
+impl FromIterator<(SeqNum, SeqNum)> for Sack {
+    fn from_iter<I: IntoIterator<Item = (SeqNum, SeqNum)>>(blocks: I) -> Self {
+        let mut sack = Self::default();
+        for (slot, block) in sack.blocks.iter_mut().zip(blocks) {
+            *slot = block;
+            sack.count += 1;
+        }
+        sack
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Header {
+    pub source_port: u16,
+    pub destination_port: u16,
+    pub seq: SeqNum,
+    pub ack: SeqNum,
+    pub flags: Flags,
+    pub window: u16,
+    pub timestamps: Option<Timestamps>,
+    pub sack: Sack,
+    /// Between weft peers: the bytes from here on have arrived, but wait for a receive buffer.
+    pub held: Option<SeqNum>,
+    // The rest belongs on a SYN.
+    pub mss: Option<u16>,
+    pub window_scale: Option<u8>,
+    pub sack_permitted: bool,
+    /// The sender offers weft's extensions.
+    pub weft: bool,
+}
+
+impl Header {
+    /// Returns the header, the sum of its bytes, and the payload. Unknown and misshapen options are passed over.
+    #[inline]
+    pub fn parse(segment: &[u8]) -> Result<(Self, Sum, &[u8]), Malformed> {
+        let mut reader = Reader(segment);
+        let fixed: [u8; MIN_SIZE] = reader.array()?;
+        let mut fields = Reader(&fixed);
+        let (source_port, destination_port) = (fields.u16()?, fields.u16()?);
+        let (seq, ack) = (SeqNum(fields.u32()?), SeqNum(fields.u32()?));
+        let ([words, flags], window) = (fields.array()?, fields.u16()?);
+        let flags = Flags::from_bits_retain(flags);
+        let mut header = Self { source_port, destination_port, seq, ack, flags, window, ..Self::default() };
+
+        let options_size = (usize::from(words >> 4) * 4).checked_sub(MIN_SIZE).ok_or(Malformed::Header)?;
+        let mut options = Reader(reader.bytes(options_size)?);
+        let mut sum = Sum::of(&fixed);
+        if let Some((&usual, rest)) = options.0.split_first_chunk::<12>()
+            && usual[..4] == ALIGNED_TIMESTAMPS
+        {
+            header.read_option(TIMESTAMPS, Reader(&usual[4..]))?;
+            sum += Sum::of(&usual);
+            options.0 = rest;
+        }
+        if !options.0.is_empty() {
+            sum += digest::sum(options.0);
+            header.read_options(options)?;
+        }
+        Ok((header, sum, reader.0))
+    }
+
+    fn read_options(&mut self, mut options: Reader) -> Result<(), Malformed> {
+        while let Ok(kind) = options.u8() {
+            match kind {
+                END => break,
+                NOP => {}
+                _ => {
+                    let len = usize::from(options.u8()?).checked_sub(2).ok_or(Malformed::Header)?;
+                    self.read_option(kind, Reader(options.bytes(len)?))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn read_option(&mut self, kind: u8, mut body: Reader) -> Result<(), Malformed> {
+        match (kind, body.0.len()) {
+            (MSS, 2) => self.mss = Some(body.u16()?),
+            (WINDOW_SCALE, 1) => self.window_scale = Some(body.u8()?),
+            (SACK_PERMITTED, 0) => self.sack_permitted = true,
+            (TIMESTAMPS, 8) => self.timestamps = Some(Timestamps { value: body.u32()?, echo: body.u32()? }),
+            (SACK, _) => {
+                self.sack = std::iter::from_fn(|| Some((SeqNum(body.u32().ok()?), SeqNum(body.u32().ok()?)))).collect();
+            }
+            (EXPERIMENT, 2) if body.u16()? == WEFT => self.weft = true,
+            (EXPERIMENT, 6) if body.u16()? == WEFT => self.held = Some(SeqNum(body.u32()?)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The size with options, which the caller keeps within TCP's 60 bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        let words = 3 * usize::from(self.timestamps.is_some())
+            + 2 * usize::from(self.held.is_some())
+            + if self.sack.count > 0 { 1 + 2 * usize::from(self.sack.count) } else { 0 }
+            + usize::from(self.mss.is_some())
+            + usize::from(self.window_scale.is_some())
+            + usize::from(self.sack_permitted)
+            + usize::from(self.weft);
+        MIN_SIZE + 4 * words
+    }
+
+    /// Writes the header with a zero checksum, and returns the sum of its bytes.
+    #[inline]
+    pub fn write(&self, buffer: &mut [u8]) -> Sum {
+        let mut writer = Writer::new(buffer);
+        let mut sum = Sum::default();
+        let mut put = |word: u32| {
+            writer.u32(word);
+            sum += Sum::of(&word.to_be_bytes());
+        };
+        let pair = |high: u16, low: u16| u32::from(high) << 16 | u32::from(low);
+        let option = |kind: u8, len: u8| u16::from_be_bytes([kind, len]);
+        let padding = option(NOP, NOP);
+
+        put(pair(self.source_port, self.destination_port));
+        put(self.seq.0);
+        put(self.ack.0);
+        put(pair((self.size() as u16 / 4) << 12 | u16::from(self.flags.bits()), self.window));
+        put(0);
+        if let Some(Timestamps { value, echo }) = self.timestamps {
+            put(u32::from_be_bytes(ALIGNED_TIMESTAMPS));
+            put(value);
+            put(echo);
+        }
+        if let Some(held) = self.held {
+            put(pair(option(EXPERIMENT, 8), WEFT));
+            put(held.0);
+        }
+        if self.sack.count > 0 {
+            put(pair(padding, option(SACK, 2 + 8 * self.sack.count)));
+            self.sack.blocks().iter().flat_map(|&(start, end)| [start.0, end.0]).for_each(&mut put);
+        }
+        if let Some(mss) = self.mss {
+            put(pair(option(MSS, 4), mss));
+        }
+        if let Some(shift) = self.window_scale {
+            put(u32::from_be_bytes([NOP, WINDOW_SCALE, 3, shift]));
+        }
+        if self.sack_permitted {
+            put(pair(padding, option(SACK_PERMITTED, 2)));
+        }
+        if self.weft {
+            put(pair(option(EXPERIMENT, 4), WEFT));
+        }
+        sum
+    }
+}
