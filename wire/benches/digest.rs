@@ -10,7 +10,7 @@ const CASES: [(usize, usize); 10] =
     [(16, 1), (24, 1), (64, 1), (160, 1), (256, 1), (1430, 1), (1430, 64), (8930, 1), (8930, 12), (65536, 1)];
 const COLUMNS: [&str; 6] = ["crate", "crc", "crc+sum", "copy+crc+sum", "sum", "copy+sum"];
 /// The fastest of many short trials is one that nothing interrupted.
-const TRIALS: usize = 300;
+const TRIALS: usize = 1000;
 /// Where a payload starts in its frame.
 const HEADERS: usize = 82;
 const BUFFER_LEN: usize = 1 << 17;
@@ -73,14 +73,17 @@ fn main() {
     let message = &message.0[1430..];
 
     println!("Nanoseconds a call (and speed as a multiple of the crc32c crate's, which computes the CRC alone)");
-    for kernel in kernels {
-        let mut best = [[f64::INFINITY; COLUMNS.len()]; CASES.len()];
-        for _ in 0..TRIALS {
-            for ((len, count), best) in CASES.into_iter().zip(&mut best) {
-                let times = Trial { message, frames: &mut frames.0, len, count }.time_columns(&kernel);
+    // Everything takes turns, so that a busy spell on the machine spoils no one figure.
+    let mut best = vec![[[f64::INFINITY; COLUMNS.len()]; CASES.len()]; kernels.len()];
+    for _ in 0..TRIALS {
+        for (kernel, best) in kernels.iter().zip(&mut best) {
+            for ((len, count), best) in CASES.into_iter().zip(best) {
+                let times = Trial { message, frames: &mut frames.0, len, count }.time_columns(kernel);
                 best.iter_mut().zip(times).for_each(|(best, time)| *best = best.min(time));
             }
         }
+    }
+    for (kernel, best) in kernels.iter().zip(best) {
         println!("\n{:<12}{}", kernel.name(), COLUMNS.map(|column| format!("{column:>17}")).concat());
         for ((len, count), best) in CASES.into_iter().zip(best) {
             let cells = best.map(|time| format!("{time:>9.1} ({:>4.1}x)", best[0] / time));

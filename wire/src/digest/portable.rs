@@ -10,11 +10,12 @@ pub const KERNEL: Kernel = kernel!("portable", digest);
 
 #[inline]
 pub fn sum(bytes: &[u8]) -> Sum {
-    let (words, rest) = bytes.as_chunks::<4>();
-    let mut last = [0; 4];
+    let (words, rest) = bytes.as_chunks::<8>();
+    let mut last = [0; 8];
     last[..rest.len()].copy_from_slice(rest);
-    let widen = |word: &[u8; 4]| u64::from(u32::from_ne_bytes(*word));
-    Sum(words.iter().map(widen).sum::<u64>() + widen(&last))
+    // Adding halves leaves room for the carries, so the compiler can use whatever vectors there are.
+    let halves = |word: &[u8; 8]| (u64::from_ne_bytes(*word) & 0xffff_ffff) + (u64::from_ne_bytes(*word) >> 32);
+    Sum(words.iter().map(halves).sum::<u64>() + halves(&last))
 }
 
 /// # Safety

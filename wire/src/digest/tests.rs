@@ -1,8 +1,13 @@
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
-use std::{slice, thread};
+use std::slice;
+
+use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
+use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap, mmap_anonymous, mprotect, munmap};
 
 use super::*;
+
+/// A multiple of any page size.
+const SPAN: usize = 1 << 16;
 
 /// RFC 1071 §4.1, a byte at a time.
 fn naive_sum(bytes: &[u8]) -> [u8; 2] {
@@ -135,10 +140,6 @@ fn pieces_combine_at_any_split() {
 
 #[test]
 fn nothing_beyond_the_source_is_read() {
-    use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
-    // A multiple of any page size.
-    const SPAN: usize = 1 << 16;
-
     // SAFETY: a fresh mapping, of which only the middle third is made accessible and used.
     let (mapping, fenced) = unsafe {
         let mapping = mmap_anonymous(null_mut(), 3 * SPAN, ProtFlags::empty(), MapFlags::PRIVATE).unwrap();
@@ -157,30 +158,30 @@ fn nothing_beyond_the_source_is_read() {
 
 #[test]
 fn copies_digest_what_they_stored_while_the_source_changes() {
-    let source: Vec<_> = noise(1431).into_iter().map(AtomicU8::new).collect();
-    let from = source.as_ptr().cast::<u8>();
-    let is_done = AtomicBool::new(false);
-    let mut torn = Vec::new();
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            while !is_done.load(Relaxed) {
-                source.iter().step_by(13).for_each(|byte| byte.store(byte.load(Relaxed).wrapping_add(1), Relaxed));
-            }
-        });
-        let mut frame = vec![0; source.len() + 32];
-        for kernel in Kernel::supported() {
-            for round in 0..4000 {
-                let to = &mut frame[round % 32..][..if round % 3 == 0 { 63 } else { source.len() }];
-                // SAFETY: `source` is at least as long as `to`.
-                let (crc, sum) = unsafe { kernel.copy_crc32c_and_sum(0, from, to) };
-                let is_intact = (crc, sum.fold()) == (crc32c::crc32c(to), naive_sum(to));
-                // SAFETY: as above.
-                if !is_intact || unsafe { kernel.copy_and_sum(from, to) }.fold() != naive_sum(to) {
-                    torn.push((kernel.name(), round));
-                }
+    // Source and copy are two views of one file, slightly apart, so each store changes the source. Unlike a second
+    // thread, that never misses its moment.
+    let file = memfd_create("digest", MemfdFlags::CLOEXEC).unwrap();
+    ftruncate(&file, SPAN as u64).unwrap();
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: fresh mappings of our own file.
+    let views = [(); 2].map(|()| unsafe { mmap(null_mut(), SPAN, access, MapFlags::SHARED, &file, 0).unwrap() });
+    let data = noise(4096);
+
+    for kernel in Kernel::supported() {
+        for (len, lag) in (0..2300).step_by(7).flat_map(|len| [(len, 1), (len, 40)]) {
+            // SAFETY: all of this lies within the views, whose addresses do not overlap.
+            unsafe {
+                let (from, to) = (views[0].cast::<u8>().add(lag), views[1].cast::<u8>());
+                from.copy_from(data.as_ptr(), len);
+                let to = slice::from_raw_parts_mut(to, len);
+                let (crc, sum) = kernel.copy_crc32c_and_sum(0, from, to);
+                assert_eq!((crc, sum.fold()), (crc32c::crc32c(to), naive_sum(to)), "{} {len}", kernel.name());
+                assert_eq!(kernel.copy_and_sum(from, to).fold(), naive_sum(to), "{} {len}", kernel.name());
             }
         }
-        is_done.store(true, Relaxed);
-    });
-    assert_eq!(torn, []);
+    }
+    for view in views {
+        // SAFETY: the view is not used again.
+        unsafe { munmap(view, SPAN).unwrap() };
+    }
 }
