@@ -1,0 +1,384 @@
+//! Acts on received DDP segments: checks each (RFC 5041 §7.1, RFC 5040 §7.2), then places it or queues its response.
+
+use weft_link::Instant;
+use weft_wire::ddp::{Header, Target};
+use weft_wire::digest::{self, Sum};
+use weft_wire::mpa::Rtr;
+use weft_wire::rdmap::{self, AtomicRequest, AtomicResponse, Immediate, Opcode, ReadRequest};
+use weft_wire::terminate::{Cause, Terminate};
+use weft_wire::{Msn, Stag};
+
+use crate::keys::{Accessor, Denial};
+use crate::memory::{Span, Word};
+use crate::queue_pair::Queues;
+use crate::receive_queue::Receives;
+use crate::send_queue::{Local, Progress, Ticket};
+use crate::stream::{NO_KEY, Response, Start, Stream};
+use crate::{Access, Completion, Extra, Fault, Keys, Operation, QueuePair, Sge, Status, Work};
+
+/// Why a segment was not delivered.
+enum Stop {
+    /// It has to wait for a receive.
+    NoReceive,
+    Refused(Cause),
+    Fault(Fault),
+}
+
+impl From<Cause> for Stop {
+    fn from(cause: Cause) -> Self {
+        Self::Refused(cause)
+    }
+}
+
+impl QueuePair {
+    /// Sums the bytes that come next in the stream, for TCP's checksum. Pass the flag on to [`Self::receive`]: it saves
+    /// a second pass for the CRC.
+    #[inline]
+    pub fn inspect(&self, bytes: &[u8]) -> (Sum, bool) {
+        self.stream.as_ref().map_or_else(|| (digest::sum(bytes), false), |stream| stream.deframer.inspect(bytes))
+    }
+
+    /// Takes the bytes at `position` in the stream, which follow those of the last call.
+    #[inline]
+    pub fn receive(&mut self, keys: &Keys, mut bytes: &[u8], position: u64, mut checked: bool, now: Instant) {
+        let Some(stream) = &mut self.stream else { return };
+        if self.fault.is_some() {
+            stream.refused.get_or_insert(position);
+            return;
+        }
+        let end = position + bytes.len() as u64;
+        let mut scratch = std::mem::take(&mut stream.scratch);
+        let mut receiver = Receiver { queues: &mut self.queues, stream, keys, now };
+        while !bytes.is_empty() {
+            let found = receiver.stream.deframer.next(&mut bytes, std::mem::take(&mut checked), &mut scratch);
+            let last_byte = end - bytes.len() as u64 - 1;
+            let result = match found {
+                Ok(Some(ulpdu)) => receiver.arrive(ulpdu, last_byte),
+                Ok(None) => break,
+                Err(cause) => Err(Fault::Violation(Terminate::new(cause))),
+            };
+            if let Err(fault) = result {
+                (self.fault, receiver.stream.refused) = (Some(fault), Some(last_byte));
+                break;
+            }
+        }
+        receiver.stream.scratch = scratch;
+    }
+
+    /// The first position in the stream that has arrived but was not delivered, and how many bytes wait from there.
+    #[inline]
+    pub fn held(&self) -> Option<(u64, usize)> {
+        let stream = self.stream.as_ref()?;
+        Some((stream.held()?, stream.parked.size()))
+    }
+
+    /// Whether a responder still waits for the first FPDU.
+    #[inline]
+    pub fn is_silent(&self) -> bool {
+        self.stream.as_ref().is_some_and(|stream| stream.is_silent())
+    }
+
+    /// Delivers what waited, as far as there are receives now.
+    pub fn resume(&mut self, keys: &Keys, now: Instant) {
+        let (Some(stream), None) = (&mut self.stream, &self.fault) else { return };
+        let mut parked = std::mem::take(&mut stream.parked);
+        let mut receiver = Receiver { queues: &mut self.queues, stream, keys, now };
+        while let Some((ulpdu, _)) = parked.front() {
+            let delivered =
+                Header::parse(ulpdu).map_err(Stop::from).and_then(|(header, body)| receiver.deliver(header, body));
+            match delivered {
+                Ok(()) => parked.pop(),
+                Err(stop) => {
+                    self.fault = stop.into_fault(ulpdu);
+                    break;
+                }
+            }
+        }
+        receiver.stream.parked = parked;
+    }
+
+    /// Stops waiting for a receive, and refuses the message as strict iWARP would have at once.
+    pub fn lose_patience(&mut self) {
+        if let Some((ulpdu, _)) = self.stream.as_ref().and_then(|stream| stream.parked.front()) {
+            self.fault = Stop::Refused(Cause::NO_BUFFER).into_fault(ulpdu);
+        }
+    }
+}
+
+impl Stop {
+    #[cold]
+    fn into_fault(self, ulpdu: &[u8]) -> Option<Fault> {
+        match self {
+            Self::NoReceive => None,
+            Self::Refused(cause) => Some(Fault::Violation(Terminate::blaming(cause, ulpdu))),
+            Self::Fault(fault) => Some(fault),
+        }
+    }
+}
+
+impl Queues {
+    /// Access for the peer, which the queue pair must allow as well as the key.
+    #[inline]
+    pub fn remote<'k>(&self, keys: &'k Keys, piece: Sge, needs: Access) -> Result<Span<'k>, Denial> {
+        if self.rights.contains(needs) { keys.access(self.owner, piece, needs) } else { Err(Denial::Rights) }
+    }
+
+    /// The target of an atomic, which must be aligned (RFC 7306 §8.2).
+    pub fn word<'k>(&self, keys: &'k Keys, request: &AtomicRequest) -> Result<Word<'k>, Cause> {
+        let piece = Sge { address: request.offset, len: 8, key: request.stag };
+        let span = self.remote(keys, piece, Access::REMOTE_ATOMIC).map_err(Denial::of_request)?;
+        span.word().filter(|_| request.offset.is_multiple_of(8)).ok_or(Cause::BROKEN_STREAM)
+    }
+}
+
+/// The one copy on the way in, for a receive or the result of a request.
+#[inline]
+fn scatter(keys: &Keys, by: Accessor, list: &[Sge], offset: u32, mut bytes: &[u8]) -> Result<(), Denial> {
+    for piece in Sge::slice(list, offset, bytes.len() as u32) {
+        let (part, rest) = bytes.split_at(piece.len as usize);
+        keys.access(by, piece, Access::LOCAL_WRITE)?.write(part);
+        bytes = rest;
+    }
+    Ok(())
+}
+
+struct Receiver<'a> {
+    queues: &'a mut Queues,
+    stream: &'a mut Stream,
+    keys: &'a Keys,
+    now: Instant,
+}
+
+impl Receiver<'_> {
+    /// Delivers a segment fresh from the wire, or parks it.
+    #[inline]
+    fn arrive(&mut self, ulpdu: &[u8], last_byte: u64) -> Result<(), Fault> {
+        let opening = self.stream.start.take_if(|start| matches!(start, Start::Responder(_)));
+        let result =
+            Header::parse(ulpdu).map_err(Stop::from).and_then(|(header, body)| match (opening, header.opcode) {
+                // A ready-to-receive Send takes no receive. The other kinds are invisible anyway.
+                (Some(Start::Responder(kinds)), Opcode::Send)
+                    if kinds.contains(Rtr::SEND) && ulpdu.len() == header.size() =>
+                {
+                    self.check_whole_message(header).map(drop).map_err(Stop::from)
+                }
+                // These overtake whatever waits for a receive.
+                (_, Opcode::ReadResponse | Opcode::AtomicResponse | Opcode::Terminate) => self.deliver(header, body),
+                _ if self.stream.parked.size() > 0 => Err(Stop::NoReceive),
+                _ => self.deliver(header, body),
+            });
+        result.or_else(|stop| match stop.into_fault(ulpdu) {
+            Some(fault) => Err(fault),
+            None => {
+                self.stream.parked.push(ulpdu, last_byte);
+                Ok(())
+            }
+        })
+    }
+
+    #[inline]
+    fn deliver(&mut self, header: Header, body: &[u8]) -> Result<(), Stop> {
+        use Opcode::*;
+        match (header.opcode, header.target) {
+            (Write, Target::Tagged { stag, offset }) => Ok(self.write(stag, offset, body, header.last)?),
+            (ReadResponse, Target::Tagged { stag, offset }) => {
+                Ok(self.read_response(stag, offset, body, header.last)?)
+            }
+            (Write | ReadResponse, Target::Untagged { .. }) | (_, Target::Tagged { .. }) => Err(Cause::OPCODE.into()),
+            (Send | SendSolicited, _) => self.send(header, Extra::None, body),
+            (SendInvalidate | SendSolicitedInvalidate, Target::Untagged { argument, .. }) => {
+                self.send(header, Extra::Invalidate(Stag(argument)), body)
+            }
+            (SendImmediate | SendSolicitedImmediate, Target::Untagged { argument, .. }) => match self.stream.opcodes {
+                crate::Opcodes::Weft => self.send(header, Extra::Immediate(argument.to_be_bytes()), body),
+                _ => Err(Cause::OPCODE.into()),
+            },
+            (Immediate | ImmediateSolicited, _) => self.immediate(header, body),
+            (ReadRequest, _) => Ok(self.read_request(header, body)?),
+            (AtomicRequest, _) => Ok(self.atomic_request(header, body)?),
+            (AtomicResponse, _) => Ok(self.atomic_response(header, body)?),
+            (Terminate, _) => Err(Stop::Fault(Fault::Terminated(self::Terminate::parse(body)))),
+        }
+    }
+
+    /// Checks that an untagged segment continues its queue's next message at `expected_offset`, and returns the queue.
+    #[inline]
+    fn check_untagged(&self, header: Header, expected_offset: u32) -> Result<usize, Cause> {
+        let Target::Untagged { queue, msn, offset, .. } = header.target else { return Err(Cause::OPCODE) };
+        match self.stream.inbound_msn.get(queue as usize) {
+            None => Err(Cause::QUEUE),
+            Some(_) if header.opcode.queue() != Some(queue) => Err(Cause::OPCODE),
+            Some(&next) if msn != next => Err(Cause::MSN),
+            Some(_) if offset != expected_offset => Err(Cause::OFFSET),
+            Some(_) => Ok(queue as usize),
+        }
+    }
+
+    /// The same for a message that must come in one segment. It is counted, and its number returned.
+    fn check_whole_message(&mut self, header: Header) -> Result<Msn, Cause> {
+        let queue = self.check_untagged(header, 0)?;
+        if header.last { Ok(self.stream.inbound_msn[queue].advance()) } else { Err(Cause::TOO_LONG) }
+    }
+
+    #[inline]
+    fn write(&mut self, key: Stag, address: u64, body: &[u8], last: bool) -> Result<(), Cause> {
+        let len = body.len() as u32;
+        // RFC 5041 §5.2: an empty segment's STag and offset are never checked.
+        if len > 0 {
+            let span = self.queues.remote(self.keys, Sge { address, len, key }, Access::REMOTE_WRITE);
+            let span = span.map_err(Denial::of_placement)?;
+            if last { span.write_last(body) } else { span.write(body) }
+        }
+        let (earlier, ended) = self.stream.written;
+        self.stream.written = (if ended { len } else { earlier.saturating_add(len) }, last);
+        Ok(())
+    }
+
+    /// The receive for the message that is arriving.
+    #[inline]
+    fn current_receive(&mut self) -> Result<u64, Stop> {
+        let arriving = &mut self.stream.arriving;
+        if arriving.receive.is_none() {
+            arriving.receive = self.queues.receives.take(self.queues.owner.qpn, &mut arriving.buffers);
+        }
+        arriving.receive.ok_or(Stop::NoReceive)
+    }
+
+    #[inline]
+    fn send(&mut self, header: Header, extra: Extra, body: &[u8]) -> Result<(), Stop> {
+        let offset = self.stream.arriving.len;
+        self.check_untagged(header, offset)?;
+        let id = self.current_receive()?;
+        let buffers = &self.stream.arriving.buffers;
+        let Some(len) = offset.checked_add(body.len() as u32).filter(|&len| u64::from(len) <= Sge::total(buffers))
+        else {
+            return Err(self.fail_receive(id, Status::LocalLength, Cause::TOO_LONG));
+        };
+        let mut owner = self.queues.owner;
+        if let Receives::Shared(queue) = &self.queues.receives {
+            owner.pd = queue.pd;
+        }
+        if scatter(self.keys, owner, buffers, offset, body).is_err() {
+            return Err(self.fail_receive(id, Status::LocalProtection, Cause::LOCAL));
+        }
+        self.stream.arriving.len = len;
+        if !header.last {
+            return Ok(());
+        }
+        if let Extra::Invalidate(stag) = extra {
+            self.keys
+                .invalidate(self.queues.owner, stag, Some(Access::REMOTE))
+                .map_err(|_| Cause::INVALIDATE_PROTECTED)?;
+        }
+        self.complete_receive(id, header.opcode, Work::Receive, len, extra)
+    }
+
+    fn immediate(&mut self, header: Header, body: &[u8]) -> Result<(), Stop> {
+        self.check_untagged(header, 0)?;
+        let Immediate(data) = Immediate::parse(body)?;
+        if !header.last || self.stream.arriving.receive.is_some() {
+            return Err(Cause::BROKEN_STREAM.into());
+        }
+        let id = self.current_receive()?;
+        let len = std::mem::take(&mut self.stream.written.0);
+        self.complete_receive(id, header.opcode, Work::ReceiveImmediate, len, Extra::Immediate(data))
+    }
+
+    #[inline]
+    fn complete_receive(&mut self, id: u64, opcode: Opcode, work: Work, len: u32, extra: Extra) -> Result<(), Stop> {
+        (self.stream.arriving.receive, self.stream.arriving.len) = (None, 0);
+        self.stream.inbound_msn[rdmap::SEND_QUEUE as usize].advance();
+        let (qpn, time) = (self.queues.owner.qpn, self.now);
+        let completion = Completion { id, work, status: Status::Success, len, qpn, extra, time };
+        if self.queues.complete_receive(completion, opcode.is_solicited()) {
+            Ok(())
+        } else {
+            Err(Stop::Fault(Fault::Overrun))
+        }
+    }
+
+    fn fail_receive(&mut self, id: u64, status: Status, cause: Cause) -> Stop {
+        self.stream.arriving.receive = None;
+        self.queues.fail_receive(id, status, self.now);
+        cause.into()
+    }
+
+    /// Counts a Read or an atomic against the IRD. One is always allowed: Chelsio's driver sends a ready-to-receive
+    /// Read at revision 1 without saying so.
+    fn admit_request(&mut self, header: Header) -> Result<Msn, Cause> {
+        let msn = self.check_whole_message(header)?;
+        if self.stream.responses.len() < self.stream.ird.max(1).into() { Ok(msn) } else { Err(Cause::NO_BUFFER) }
+    }
+
+    fn read_request(&mut self, header: Header, body: &[u8]) -> Result<(), Cause> {
+        let (msn, request) = (self.admit_request(header)?, ReadRequest::parse(body)?);
+        if request.len > 0 {
+            let source = Sge { address: request.source_offset, len: request.len, key: request.source };
+            self.queues.remote(self.keys, source, Access::REMOTE_READ).map_err(Denial::of_request)?;
+        }
+        self.stream.responses.push_back(Response::Read(request, msn));
+        Ok(())
+    }
+
+    fn atomic_request(&mut self, header: Header, body: &[u8]) -> Result<(), Cause> {
+        self.admit_request(header)?;
+        let request = AtomicRequest::parse(body)?;
+        let word = self.queues.word(self.keys, &request)?;
+        // RFC 7306 §7: it must not change what an earlier Read has yet to return.
+        let response = match self.stream.responses.back() {
+            None | Some(Response::Result(_)) => {
+                Response::Result(AtomicResponse { id: request.id, old: word.apply(request.operation) })
+            }
+            Some(Response::Read(..) | Response::Atomic(_)) => Response::Atomic(request),
+        };
+        self.stream.responses.push_back(response);
+        Ok(())
+    }
+
+    fn read_response(&mut self, stag: Stag, offset: u64, body: &[u8], last: bool) -> Result<(), Cause> {
+        let Some(ticket) = *self.stream.asked.front().ok_or(Cause::OPCODE)? else {
+            self.stream.asked.pop_front();
+            return if body.is_empty() && last { Ok(()) } else { Err(Cause::TAGGED_BOUNDS) };
+        };
+        let (request, answered) = (self.queues.sends.get(ticket), self.stream.response_offset);
+        let (len, remaining) = (body.len() as u32, request.len - answered);
+        let problem = if !matches!(request.operation, Operation::Read { .. }) {
+            Some(Cause::OPCODE)
+        } else if len > 0 && stag != NO_KEY {
+            Some(Cause::TAGGED_STAG)
+        } else if len > 0 && offset != answered.into() || len > remaining || last && len < remaining {
+            Some(Cause::TAGGED_BOUNDS)
+        } else {
+            None
+        };
+        self.answer(ticket, problem, body, last)
+    }
+
+    fn atomic_response(&mut self, header: Header, body: &[u8]) -> Result<(), Cause> {
+        self.check_whole_message(header)?;
+        let response = AtomicResponse::parse(body)?;
+        let ticket = self.stream.asked.front().copied().flatten().ok_or(Cause::OPCODE)?;
+        let request = self.queues.sends.get(ticket);
+        let is_expected = !matches!(request.operation, Operation::Read { .. }) && request.msn == Some(response.id);
+        self.answer(ticket, (!is_expected).then_some(Cause::BROKEN_STREAM), &response.old.to_ne_bytes(), true)
+    }
+
+    /// Stores the next part of a request's result, unless there is a problem with it.
+    fn answer(&mut self, ticket: Ticket, problem: Option<Cause>, bytes: &[u8], last: bool) -> Result<(), Cause> {
+        let (sends, offset) = (&mut self.queues.sends, self.stream.response_offset);
+        let (status, cause) = match (problem, sends.local(sends.get(ticket))) {
+            (Some(cause), _) => (Status::BadResponse, cause),
+            (None, Local::Registered(list)) if scatter(self.keys, self.queues.owner, list, offset, bytes).is_ok() => {
+                self.stream.response_offset = if last { 0 } else { offset + bytes.len() as u32 };
+                if last {
+                    sends.get_mut(ticket).progress = Progress::Done;
+                    self.stream.asked.pop_front();
+                }
+                return Ok(());
+            }
+            (None, _) => (Status::LocalProtection, Cause::LOCAL),
+        };
+        sends.get_mut(ticket).progress = Progress::Failed(status);
+        Err(cause)
+    }
+}

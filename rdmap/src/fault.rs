@@ -1,0 +1,161 @@
+//! How a stream ends: which request is to blame, what the program hears, and what the peer is told.
+
+use weft_link::Instant;
+use weft_wire::ddp::{self, Target};
+use weft_wire::fpdu;
+use weft_wire::rdmap::{self, Opcode};
+use weft_wire::terminate::{self, Cause, Terminate};
+
+use crate::receive_queue::Receives;
+use crate::send_queue::{Progress, Request};
+use crate::stream::Stream;
+use crate::{Notice, Operation, Payload, QueuePair, State, Status};
+
+/// Why a queue pair enters the error state.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The peer broke a rule, and gets this Terminate.
+    Violation(Terminate),
+    /// The peer sent this Terminate.
+    Terminated(Terminate),
+    /// One of our own requests is bad.
+    Local,
+    /// A completion queue was full.
+    Overrun,
+    /// The connection failed. The oldest request gets this status.
+    Lost(Status),
+    /// The program or the peer closed the connection.
+    Closed,
+}
+
+/// What the connection must do when its stream is over.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ending {
+    /// An FPDU to send before closing.
+    pub terminate: Option<Vec<u8>>,
+    /// The first position in the received stream that was not delivered, if that is short of its end.
+    pub held: Option<u64>,
+}
+
+impl QueuePair {
+    /// Enters the error state, and completes every request that is still queued.
+    pub fn fail(&mut self, fault: &Fault, now: Instant) -> Ending {
+        let mut stream = self.stream.take();
+        if self.state == State::Error {
+            return Ending::default();
+        }
+        (self.state, self.fault) = (State::Error, None);
+        let queues = &mut self.queues;
+        let delivered = stream.as_ref().map_or(0, |stream| stream.delivered);
+
+        let is_unfinished = |request: &Request| match request.progress {
+            Progress::Sent(end) => end > delivered,
+            progress => progress != Progress::Done,
+        };
+        let blamed = match fault {
+            Fault::Terminated(terminate) => {
+                let mut suspects: Vec<_> =
+                    queues.sends.iter_mut().filter(|request| terminate_names(terminate, request)).collect();
+                // Identical Writes cannot be told apart, but a weft peer acknowledges only those that it accepted.
+                let unfinished = suspects.iter().position(|request| is_unfinished(request));
+                let index = unfinished.or(terminate.culprit().and(suspects.len().checked_sub(1)));
+                index.map(|index| (suspects.swap_remove(index), remote_status(terminate.cause)))
+            }
+            Fault::Lost(status) => queues.sends.iter_mut().find(|request| is_unfinished(request)).map(|r| (r, *status)),
+            _ => None,
+        };
+        if let Some((request, status)) = blamed
+            && !matches!(request.progress, Progress::Failed(_))
+        {
+            request.progress = Progress::Failed(status);
+        }
+
+        // What was done before the failure still counts. An error here only repeats that there was one.
+        let _ = queues.retire(delivered, now);
+        if let Some(id) = stream.as_mut().and_then(|stream| stream.arriving.receive.take()) {
+            queues.fail_receive(id, Status::Flushed, now);
+        }
+        queues.flush(now);
+        if let Some(notice) = fault.notice() {
+            queues.observer.notify(notice);
+        }
+        if let Receives::Shared(_) = queues.receives {
+            queues.observer.notify(Notice::LastReceive);
+        }
+
+        let terminate = match fault {
+            Fault::Violation(terminate) => Some(terminate.clone()),
+            Fault::Local | Fault::Overrun => Some(Terminate::new(Cause::LOCAL)),
+            Fault::Terminated(_) | Fault::Lost(_) | Fault::Closed => None,
+        };
+        stream.map(|stream| stream.end(terminate)).unwrap_or_default()
+    }
+
+    /// Lets go of the connection and stays as it is, ready for another. That works only between messages: otherwise
+    /// nothing happens, and the result is `None`.
+    pub fn disconnect(&mut self) -> Option<Ending> {
+        let is_idle = self.outstanding() == self.untransmitted().0;
+        let is_between_messages =
+            |stream: &mut Box<Stream>| is_idle && stream.request_offset.is_none() && stream.arriving.receive.is_none();
+        self.stream.take_if(is_between_messages).map(|stream| stream.end(None))
+    }
+
+    /// Returns to the reset state. Queued work is forgotten, and so are completions that nobody has polled.
+    pub fn abandon(&mut self) -> Ending {
+        let ending = self.stream.take().map(|stream| stream.end(None)).unwrap_or_default();
+        self.reset();
+        ending
+    }
+}
+
+impl Fault {
+    fn notice(&self) -> Option<Notice> {
+        match self {
+            Self::Violation(terminate) | Self::Terminated(terminate) => Some(match terminate.cause {
+                cause if cause.is_protection() => Notice::AccessError,
+                cause if cause.is_bad_request() => Notice::RequestError,
+                _ => Notice::Fatal,
+            }),
+            Self::Overrun | Self::Lost(_) => Some(Notice::Fatal),
+            Self::Local | Self::Closed => None,
+        }
+    }
+}
+
+impl Stream {
+    fn end(mut self, terminate: Option<Terminate>) -> Ending {
+        let terminate = terminate.filter(|_| !self.is_silent()).map(|terminate| {
+            // Room for markers too.
+            let mut bytes = vec![0; 2 * fpdu::size(ddp::UNTAGGED_SIZE + terminate::MAX_SIZE)];
+            let (mut payload, header) = (Payload::new(&mut bytes, false), self.untagged(Opcode::Terminate, 0, 0, true));
+            payload.push_whole(&mut self.framing, &header, &terminate.to_bytes());
+            let (len, _) = payload.finish();
+            bytes.truncate(len);
+            bytes
+        });
+        Ending { terminate, held: self.held() }
+    }
+}
+
+/// Whether `request` may be the one that `terminate` complains of.
+fn terminate_names(terminate: &Terminate, request: &Request) -> bool {
+    match (terminate.culprit().map(|header| header.target), request.operation) {
+        (None, _) => terminate.cause.is_protection() || terminate.cause.is_bad_request(),
+        (Some(Target::Tagged { stag, offset }), Operation::Write { key, address, .. }) => {
+            crate::transmit::sendable(key) == stag && offset.wrapping_sub(address) <= request.len.into()
+        }
+        (Some(Target::Tagged { .. }), _) => false,
+        (Some(Target::Untagged { queue, msn, .. }), operation) => {
+            request.msn == Some(msn.0) && operation.is_answered() == (queue == rdmap::REQUEST_QUEUE)
+        }
+    }
+}
+
+fn remote_status(cause: Cause) -> Status {
+    match cause {
+        Cause::NO_BUFFER => Status::ReceiverNotReady,
+        _ if cause.is_protection() => Status::RemoteAccess,
+        _ if cause.is_bad_request() => Status::RemoteInvalidRequest,
+        _ => Status::RemoteOperation,
+    }
+}

@@ -1,0 +1,304 @@
+//! Memory regions and windows, and the one check that guards every access to them.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use bitflags::bitflags;
+use foldhash::HashMap;
+use weft_wire::Stag;
+use weft_wire::terminate::Cause;
+
+use crate::memory::Span;
+use crate::{Binding, Memory, Qpn, Refusal, Sge, limits, lock};
+
+/// A protection domain: any number that its objects share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pd(pub u64);
+
+bitflags! {
+    /// With the values of `ibv_access_flags`. Local reading needs no right.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Access: u8 {
+        const LOCAL_WRITE = 1;
+        const REMOTE_WRITE = 2;
+        const REMOTE_READ = 4;
+        const REMOTE_ATOMIC = 8;
+        const BIND = 16;
+    }
+}
+
+impl Access {
+    pub const REMOTE: Self = Self::REMOTE_WRITE.union(Self::REMOTE_READ).union(Self::REMOTE_ATOMIC);
+
+    /// What a region must allow so that these rights can be granted on it.
+    fn prerequisites(self) -> Self {
+        if self.intersects(Self::REMOTE_WRITE | Self::REMOTE_ATOMIC) { Self::LOCAL_WRITE } else { Self::empty() }
+    }
+}
+
+/// Memory under a key.
+#[derive(Clone, Copy, Debug)]
+pub struct Region {
+    pub pd: Pd,
+    pub memory: Memory,
+    /// The address by which requests name the first byte.
+    pub base: u64,
+    pub rights: Access,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WindowKind {
+    /// Type 1 serves its whole domain, and can be bound again at any time.
+    Domain,
+    /// Type 2 serves the queue pair that bound it, until it is invalidated.
+    QueuePair,
+}
+
+/// Who asks for access.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Accessor {
+    pub pd: Pd,
+    pub qpn: Qpn,
+}
+
+/// Why access was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Denial {
+    Key,
+    Stream,
+    Rights,
+    Wrap,
+    Bounds,
+}
+
+impl Denial {
+    /// As RDMAP reports it, for the source of a Read or an atomic.
+    pub fn of_request(self) -> Cause {
+        match self {
+            Self::Key => Cause::STAG,
+            Self::Stream => Cause::STAG_STREAM,
+            Self::Rights => Cause::RIGHTS,
+            Self::Wrap => Cause::WRAP,
+            Self::Bounds => Cause::BOUNDS,
+        }
+    }
+
+    /// As DDP reports it, for a Write. DDP has no code for rights.
+    pub fn of_placement(self) -> Cause {
+        match self {
+            Self::Key => Cause::TAGGED_STAG,
+            Self::Stream => Cause::TAGGED_STREAM,
+            Self::Rights => Cause::RIGHTS,
+            Self::Wrap => Cause::TAGGED_WRAP,
+            Self::Bounds => Cause::TAGGED_BOUNDS,
+        }
+    }
+}
+
+struct Registration {
+    stag: Stag,
+    region: Region,
+    valid: AtomicBool,
+    windows: AtomicUsize,
+}
+
+struct Window {
+    pd: Pd,
+    kind: WindowKind,
+    view: Mutex<Option<View>>,
+}
+
+/// What a bound window shows.
+struct View {
+    stag: Stag,
+    region: Region,
+    binder: Qpn,
+    parent: Arc<Registration>,
+}
+
+impl Drop for View {
+    fn drop(&mut self) {
+        self.parent.windows.fetch_sub(1, Ordering::AcqRel);
+    }
+}
+
+#[derive(Clone)]
+enum Entry {
+    Region(Arc<Registration>),
+    Window(Arc<Window>),
+}
+
+/// The table of keys. Every engine has a copy; what can change on the data path is shared between the copies.
+#[derive(Clone, Default)]
+pub struct Keys {
+    entries: HashMap<u32, Entry>,
+    regions: usize,
+}
+
+/// The part of a key that names the entry. The rest is a tag that a window's owner may change.
+#[inline]
+fn index(stag: Stag) -> u32 {
+    stag.0 >> 8
+}
+
+impl Keys {
+    /// Draws the key from `random`, so that a peer cannot guess it.
+    pub fn register(&mut self, region: Region, random: impl FnMut() -> u32) -> Result<Stag, Refusal> {
+        if !region.rights.contains(region.rights.prerequisites()) {
+            return Err(Refusal::Invalid("remote writes and atomics need local write access too"));
+        }
+        if region.base.checked_add(region.memory.len()).is_none() {
+            return Err(Refusal::Invalid("the region's addresses wrap"));
+        }
+        if self.regions == limits::REGIONS {
+            return Err(Refusal::Full);
+        }
+        let stag = self.unused(random);
+        let registration = Registration { stag, region, valid: AtomicBool::new(true), windows: AtomicUsize::new(0) };
+        self.insert(stag, Entry::Region(Arc::new(registration)));
+        Ok(stag)
+    }
+
+    pub fn allocate_window(&mut self, pd: Pd, kind: WindowKind, random: impl FnMut() -> u32) -> Result<Stag, Refusal> {
+        if self.entries.len() - self.regions == limits::WINDOWS {
+            return Err(Refusal::Full);
+        }
+        let stag = self.unused(random);
+        self.insert(stag, Entry::Window(Arc::new(Window { pd, kind, view: Mutex::new(None) })));
+        Ok(stag)
+    }
+
+    /// Ends a region or a window. A region with a window onto it is busy.
+    pub fn remove(&mut self, stag: Stag) -> Result<(), Refusal> {
+        match self.entries.get(&index(stag)).ok_or(Refusal::Invalid("no such key"))? {
+            Entry::Region(registration) => {
+                // Invalid first, so that a bind on another engine either is counted here or sees that.
+                let was_valid = registration.valid.swap(false, Ordering::SeqCst);
+                if registration.windows.load(Ordering::SeqCst) > 0 {
+                    registration.valid.store(was_valid, Ordering::SeqCst);
+                    return Err(Refusal::Busy);
+                }
+            }
+            Entry::Window(window) => *lock(&window.view) = None,
+        }
+        self.forget(stag);
+        Ok(())
+    }
+
+    /// Makes this copy agree with `original` about one key.
+    pub fn mirror(&mut self, original: &Self, stag: Stag) {
+        self.forget(stag);
+        if let Some(entry) = original.entries.get(&index(stag)) {
+            self.insert(stag, entry.clone());
+        }
+    }
+
+    fn unused(&self, mut random: impl FnMut() -> u32) -> Stag {
+        loop {
+            let stag = Stag(random());
+            if index(stag) != 0 && !self.entries.contains_key(&index(stag)) {
+                return stag;
+            }
+        }
+    }
+
+    fn insert(&mut self, stag: Stag, entry: Entry) {
+        self.regions += usize::from(matches!(entry, Entry::Region(_)));
+        self.entries.insert(index(stag), entry);
+    }
+
+    fn forget(&mut self, stag: Stag) {
+        self.regions -= usize::from(matches!(self.entries.remove(&index(stag)), Some(Entry::Region(_))));
+    }
+
+    /// Checks key, domain, rights and bounds. There is no other way to a [`Span`].
+    #[inline]
+    pub(crate) fn access(&self, by: Accessor, piece: Sge, needs: Access) -> Result<Span<'_>, Denial> {
+        let region = match self.entries.get(&index(piece.key)) {
+            Some(Entry::Region(found)) if found.answers_to(piece.key) => found.region,
+            Some(Entry::Window(window)) if needs.intersects(Access::REMOTE) => window.region(by, piece.key)?,
+            _ => return Err(Denial::Key),
+        };
+        region.grant(by.pd, piece.address, piece.len.into(), needs).map(Span::granted)
+    }
+
+    /// Makes a key unusable: a type 2 window's, or a region's. `needs` is the rights of which a region must have one.
+    pub(crate) fn invalidate(&self, by: Accessor, stag: Stag, needs: Option<Access>) -> Result<(), Denial> {
+        match self.entries.get(&index(stag)) {
+            Some(Entry::Region(found)) if found.stag == stag && found.region.pd == by.pd => {
+                if needs.is_some_and(|needs| !found.region.rights.intersects(needs))
+                    || found.windows.load(Ordering::Acquire) > 0
+                {
+                    return Err(Denial::Rights);
+                }
+                found.valid.store(false, Ordering::Release);
+            }
+            Some(Entry::Window(window)) if window.kind == WindowKind::QueuePair => {
+                window.region(by, stag)?;
+                *lock(&window.view) = None;
+            }
+            _ => return Err(Denial::Key),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn bind(&self, by: Accessor, binding: Binding) -> Result<(), Denial> {
+        let Some(Entry::Window(window)) = self.entries.get(&index(binding.window)) else { return Err(Denial::Key) };
+        let mut view = lock(&window.view);
+        if window.pd != by.pd {
+            return Err(Denial::Stream);
+        }
+        match window.kind {
+            WindowKind::QueuePair if view.is_some() || binding.len == 0 => return Err(Denial::Rights),
+            WindowKind::Domain if binding.len == 0 => *view = None,
+            _ => {
+                let Some(Entry::Region(parent)) = self.entries.get(&index(binding.region)) else {
+                    return Err(Denial::Key);
+                };
+                let needs = Access::BIND | binding.rights.prerequisites();
+                let memory = parent.region.grant(by.pd, binding.address, binding.len, needs)?;
+                let base = if binding.zero_based { 0 } else { binding.address };
+                let region = Region { pd: by.pd, memory, base, rights: binding.rights & Access::REMOTE };
+                parent.windows.fetch_add(1, Ordering::SeqCst);
+                let new = View { stag: binding.window, region, binder: by.qpn, parent: parent.clone() };
+                if !parent.answers_to(binding.region) {
+                    return Err(Denial::Key);
+                }
+                *view = Some(new);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Registration {
+    #[inline]
+    fn answers_to(&self, stag: Stag) -> bool {
+        self.stag == stag && self.valid.load(Ordering::SeqCst)
+    }
+}
+
+impl Window {
+    fn region(&self, by: Accessor, stag: Stag) -> Result<Region, Denial> {
+        match &*lock(&self.view) {
+            Some(view) if view.stag != stag => Err(Denial::Key),
+            Some(view) if self.kind == WindowKind::QueuePair && view.binder != by.qpn => Err(Denial::Stream),
+            Some(view) => Ok(view.region),
+            None => Err(Denial::Key),
+        }
+    }
+}
+
+impl Region {
+    #[inline]
+    fn grant(&self, pd: Pd, address: u64, len: u64, needs: Access) -> Result<Memory, Denial> {
+        if self.pd != pd {
+            return Err(Denial::Stream);
+        }
+        if !self.rights.contains(needs) {
+            return Err(Denial::Rights);
+        }
+        address.checked_add(len).ok_or(Denial::Wrap)?;
+        address.checked_sub(self.base).and_then(|offset| self.memory.part(offset, len)).ok_or(Denial::Bounds)
+    }
+}

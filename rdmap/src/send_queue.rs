@@ -1,0 +1,203 @@
+//! Posted Sends, Writes, Reads and atomics, from posting to completion.
+
+use std::collections::VecDeque;
+
+use crate::slots::{self, Slots};
+use crate::{Capacity, Data, Operation, Refusal, SendFlags, SendRequest, Sge, Status, limits};
+
+/// What a request waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    /// Its turn, or room for the rest of it.
+    Queued,
+    /// The peer's acknowledgement of the stream up to here.
+    Sent(u64),
+    /// The peer's response.
+    Asked,
+    /// Only the requests before it.
+    Done,
+    /// The same, and then it takes the queue pair down.
+    Failed(Status),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request {
+    pub id: u64,
+    pub operation: Operation,
+    pub flags: SendFlags,
+    pub len: u32,
+    pub progress: Progress,
+    /// Its number on the untagged queue that carries it, by which a Terminate names it.
+    pub msn: Option<u32>,
+    slot: u32,
+    /// The length of its list, or `None` if the data is inline.
+    sges: Option<u8>,
+}
+
+/// Where a request's local bytes are.
+#[derive(Clone, Copy)]
+pub(crate) enum Local<'a> {
+    Registered(&'a [Sge]),
+    Inline(&'a [u8]),
+}
+
+/// Names a request for as long as it is queued.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Ticket(u32);
+
+pub(crate) struct SendQueue {
+    requests: VecDeque<Request>,
+    lists: Slots<Sge>,
+    inline: Slots<u8>,
+    depth: u32,
+    /// The tickets of the oldest request, and of the first that is not wholly transmitted.
+    oldest: u32,
+    next: u32,
+    untransmitted_bytes: u64,
+}
+
+impl SendQueue {
+    pub fn new(capacity: &Capacity) -> Result<Self, Refusal> {
+        let depth = capacity.sends;
+        if depth > limits::QUEUE_DEPTH || capacity.send_sges > limits::SGES || capacity.inline > limits::INLINE {
+            return Err(Refusal::Invalid("a send queue beyond the device's limits"));
+        }
+        Ok(Self {
+            requests: VecDeque::with_capacity(depth as usize),
+            lists: Slots::new(depth, capacity.send_sges)?,
+            inline: Slots::new(depth, capacity.inline)?,
+            depth,
+            oldest: 0,
+            next: 0,
+            untransmitted_bytes: 0,
+        })
+    }
+
+    #[inline]
+    pub fn post(&mut self, request: &SendRequest) -> Result<(), Refusal> {
+        let SendRequest { id, operation, flags, data } = *request;
+        let len = self.measure(&operation, data)?;
+        if self.requests.len() == self.depth as usize {
+            return Err(Refusal::Full);
+        }
+        let slot = slots::after(self.requests.back().map(|newest| newest.slot), self.depth);
+        let sges = match data {
+            Data::Registered(list) => {
+                self.lists.set(slot, list);
+                Some(list.len() as u8)
+            }
+            Data::Inline(pieces) => {
+                let mut room = self.inline.get_mut(slot, len as usize);
+                for piece in pieces {
+                    let (filled, rest) = room.split_at_mut(piece.len());
+                    filled.copy_from_slice(piece);
+                    room = rest;
+                }
+                None
+            }
+        };
+        self.requests.push_back(Request {
+            id,
+            operation,
+            flags,
+            len,
+            progress: Progress::Queued,
+            msn: None,
+            slot,
+            sges,
+        });
+        self.untransmitted_bytes += u64::from(len);
+        Ok(())
+    }
+
+    #[inline]
+    fn measure(&self, operation: &Operation, data: Data) -> Result<u32, Refusal> {
+        let len = match data {
+            Data::Registered(list) if list.len() > self.lists.width() => {
+                return Err(Refusal::Invalid("more buffers than the queue's max_send_sge"));
+            }
+            Data::Registered(list) => Sge::total(list),
+            Data::Inline(_) if operation.is_answered() => return Err(Refusal::Invalid("a response cannot be inline")),
+            Data::Inline(pieces) => match pieces.iter().map(|piece| piece.len()).sum::<usize>() {
+                len if len > self.inline.width() => {
+                    return Err(Refusal::Invalid("more than the queue's max_inline_data"));
+                }
+                len => len as u64,
+            },
+        };
+        match operation {
+            Operation::FetchAdd { .. } | Operation::CompareSwap { .. } if len < 8 => {
+                Err(Refusal::Invalid("an atomic needs 8 bytes for its result"))
+            }
+            Operation::FetchAdd { .. } | Operation::CompareSwap { .. } => Ok(8),
+            Operation::Invalidate(_) | Operation::Bind(_) => Ok(0),
+            _ if len > limits::MESSAGE.into() => Err(Refusal::Invalid("a message longer than max_msg_sz")),
+            _ => Ok(len as u32),
+        }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.requests.len()
+    }
+
+    /// How many requests are not wholly transmitted, and their bytes.
+    #[inline]
+    pub fn untransmitted(&self) -> (usize, u64) {
+        (self.len() - self.next.wrapping_sub(self.oldest) as usize, self.untransmitted_bytes)
+    }
+
+    /// The request to transmit, unless one has failed.
+    #[inline]
+    pub fn next(&self) -> Option<(Ticket, &Request)> {
+        let request = self.requests.get(self.next.wrapping_sub(self.oldest) as usize)?;
+        (request.progress == Progress::Queued).then_some((Ticket(self.next), request))
+    }
+
+    /// Moves on from the request that [`Self::next`] gave.
+    #[inline]
+    pub fn transmitted(&mut self, progress: Progress) {
+        let request = self.get_mut(Ticket(self.next));
+        request.progress = progress;
+        self.untransmitted_bytes -= u64::from(request.len);
+        self.next = self.next.wrapping_add(1);
+    }
+
+    #[inline]
+    pub fn get(&self, ticket: Ticket) -> &Request {
+        &self.requests[ticket.0.wrapping_sub(self.oldest) as usize]
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, ticket: Ticket) -> &mut Request {
+        &mut self.requests[ticket.0.wrapping_sub(self.oldest) as usize]
+    }
+
+    #[inline]
+    pub fn local(&self, request: &Request) -> Local<'_> {
+        match request.sges {
+            Some(sges) => Local::Registered(self.lists.get(request.slot, sges.into())),
+            None => Local::Inline(self.inline.get(request.slot, request.len as usize)),
+        }
+    }
+
+    #[inline]
+    pub fn oldest(&self) -> Option<&Request> {
+        self.requests.front()
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<Request> {
+        let request = self.requests.pop_front()?;
+        if self.next == self.oldest {
+            self.untransmitted_bytes -= u64::from(request.len);
+            self.next = self.next.wrapping_add(1);
+        }
+        self.oldest = self.oldest.wrapping_add(1);
+        Some(request)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Request> {
+        self.requests.iter_mut()
+    }
+}
