@@ -16,7 +16,7 @@ use ipnet::IpNet;
 pub use tracing::level_filters::LevelFilter;
 
 pub use given::{CONFIG_VARIABLE, Given};
-use syntax::{Addresses, File, Gateways, Link, Number, OneOf, Optional, Size, Syntax, Time, Words};
+use syntax::{Addresses, Cores, File, Gateways, Link, Number, OneOf, Optional, Size, Syntax, Time, Words};
 
 const ON_OFF: OneOf<bool> = OneOf(&[("on", true), ("off", false)]);
 const RTRS: OneOf<Rtr> = OneOf(&[("read", Rtr::Read), ("write", Rtr::Write), ("send", Rtr::Send)]);
@@ -68,6 +68,8 @@ settings! {
         vlan: Option<u16> = "none", Optional(Number(1, 4094));
         /// The largest IP packet; at least 1280 with IPv6. Behind a switch, the switch decides.
         mtu: u16 = "1500", Number(576, 9000);
+        /// Run one engine on each of these CPUs, polling without rest. With none, the program's own threads drive one.
+        cores: Vec<usize> = "", Cores;
         /// More arguments for DPDK's environment layer.
         eal: Vec<String> = "", Words;
     }

@@ -11,6 +11,12 @@ use super::LinkSpec;
 /// The most addresses on a port.
 const MAX_ADDRESSES: usize = 8;
 
+/// The most engines in a process.
+const MAX_CORES: usize = 64;
+
+/// How many CPUs the C library's affinity mask holds.
+const CPU_SETSIZE: usize = 1024;
+
 /// Describes a kind of value to the user.
 pub trait Syntax: Sync {
     /// What stands for the value in a usage line.
@@ -309,6 +315,41 @@ impl Syntax for Gateways {
 
     fn expected(&self) -> String {
         "at most one IPv4 and one IPv6 address".into()
+    }
+
+    fn is_list(&self) -> bool {
+        true
+    }
+}
+
+/// CPUs as `taskset` and sysfs write them, in the order given.
+pub struct Cores;
+
+impl Cores {
+    pub fn parse(&self, text: &str) -> Result<Vec<usize>, String> {
+        let mut cores = Vec::new();
+        for item in items(text).filter(|_| !is_none(text)) {
+            let (first, last) = item.split_once('-').unwrap_or((item, item));
+            let range = match (first.parse::<usize>(), last.parse()) {
+                (Ok(first), Ok(last)) if first <= last && last < CPU_SETSIZE => first..=last,
+                _ => return Err(refusal(&format!("{item} is not a CPU or a rising range of CPUs"), self)),
+            };
+            if let Some(core) = cores.iter().find(|core| range.contains(core)) {
+                return Err(format!("CPU {core} is there twice; give it once"));
+            }
+            cores.extend(range);
+        }
+        if cores.len() > MAX_CORES { Err(refusal("too many CPUs", self)) } else { Ok(cores) }
+    }
+}
+
+impl Syntax for Cores {
+    fn placeholder(&self) -> &'static str {
+        "LIST"
+    }
+
+    fn expected(&self) -> String {
+        format!("up to {MAX_CORES} CPUs, such as 2-5,8")
     }
 
     fn is_list(&self) -> bool {

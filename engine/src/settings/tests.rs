@@ -110,6 +110,19 @@ fn addresses_are_unicast_distinct_and_few() {
 }
 
 #[test]
+fn cores_are_a_list_of_distinct_cpus() {
+    assert_eq!(resolve("", &["--cores=8,2-4"]).cores, [8, 2, 3, 4]);
+    assert_eq!(resolve("cores = [1, '3-4']", &[]).cores, [1, 3, 4]);
+    assert_eq!(resolve("cores = 0", &[]).cores, [0]);
+    assert_eq!(resolve("cores = 0", &["--cores=none"]).cores, []);
+    for list in ["5-2", "-1", "1024", "0x3", "1-", "0-99999999999"] {
+        assert_refused("", &[&format!("--cores={list}")], "not a CPU");
+    }
+    assert_refused("", &["--cores=3,1-4"], "CPU 3 is there twice");
+    assert_refused("", &["--cores=0-64"], "up to 64");
+}
+
+#[test]
 fn settings_must_fit_each_other() {
     assert_refused("", &[PORT], "--link 0000:03:00.4: a DPDK port needs an address");
     assert_refused("", &["--addr=10.0.0.1/24"], "the local link uses the host's addresses");
