@@ -1,34 +1,18 @@
 //! Finds weft's libraries from this program's own location, and has the dynamic loader preload one.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, anyhow, bail};
+use weft_link::dpdk::find_library;
 
 pub const PROVIDER: &str = "libweft.so";
 
-/// Looks beside this program, then under its prefix in `lib/weft`, `lib64/weft` and `lib/TRIPLET/weft`.
 pub fn find(name: &str) -> Result<PathBuf> {
-    let program = env::current_exe().context("cannot tell where weft is installed; mount /proc")?;
-    let beside = program.parent().unwrap_or(&program);
-    let prefix = beside.parent().unwrap_or(beside);
-    let triplets = fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten().map(|entry| entry.path());
-    let installed = [prefix.join("lib"), prefix.join("lib64")].into_iter().chain(triplets).map(|lib| lib.join("weft"));
-    [beside.to_owned()]
-        .into_iter()
-        .chain(installed)
-        .map(|place| place.join(name))
-        .find(|path| path.is_file())
-        .with_context(|| {
-            format!(
-                "{name} is in neither {} nor {}; run `cargo build --release`, or install weft again",
-                beside.display(),
-                prefix.join("lib/weft").display()
-            )
-        })
+    find_library(name).map_err(|error| anyhow!("{error}; run `cargo build --release`, or install weft again"))
 }
 
 /// Adds `library` to `LD_PRELOAD`, after the user's own entries: a sanitizer or a tracer has to come first.

@@ -1,5 +1,26 @@
-//! One core's loop, which joins TCP, MPA and RDMAP on a link, with its timers, settings and counters.
+//! One core's loop, which joins TCP, MPA and RDMAP on a link, and the [`Device`] that programs reach it through.
+//!
+//! Locks are taken in one order: the device's control state, an engine, a queue pair, and then a completion or shared
+//! receive queue. The data path never takes the first.
 
+pub mod board;
+mod clock;
+mod device;
+mod engine;
+mod error;
+mod events;
+mod qp;
 pub mod settings;
 
+pub use clock::{Clock, now};
+pub use device::{BindOptions, Binding, Change, Device, Drive, MAX_QPS, Offer, Sends, open_port};
+pub use error::{Error, Result};
+pub use events::{CmEvent, CmObserver, ConnectionId, PortEvent};
+pub use qp::{Peer, Qp};
 pub use settings::Settings;
+pub use weft_cm::{Depths, Event, Failure, Greeting};
+
+/// A panic is reported where it is caught. Refusing every later call would only hang the program.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

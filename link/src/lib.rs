@@ -2,12 +2,17 @@
 //! DPDK.
 
 mod capture;
+pub mod dpdk;
 mod frame;
+mod heap;
 pub mod local;
 mod loopback;
 mod outbox;
 pub mod shm;
+pub mod sim;
+pub mod steering;
 pub mod switch;
+mod thread;
 mod time;
 
 use std::io;
@@ -17,8 +22,10 @@ use ipnet::IpNet;
 
 pub use capture::Capture;
 pub use frame::{Checksum, Frame, Incoming, Outgoing};
+pub use heap::HeapPool;
 pub use loopback::Loopback;
 pub use outbox::{Kept, Outbox};
+pub use thread::spawn_quietly;
 pub use time::Instant;
 
 /// The most frames that move in one call.
@@ -78,6 +85,20 @@ pub trait Link: Send {
 
     /// Undoes [`Link::claim_port`].
     fn release_port(&mut self, _port: u16) {}
+
+    /// Called now and then.
+    fn counters(&mut self) -> LinkCounters {
+        LinkCounters::default()
+    }
+}
+
+/// What happened to frames that the engine does not see.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LinkCounters {
+    /// Lost for want of room, in the device or between engines.
+    pub dropped: u64,
+    /// Passed to another engine in software.
+    pub handed_over: u64,
 }
 
 /// The fixed properties of an open link.

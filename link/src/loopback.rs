@@ -104,4 +104,8 @@ impl Link for Loopback {
     fn release_port(&mut self, port: u16) {
         self.inner.release_port(port);
     }
+
+    fn counters(&mut self) -> crate::LinkCounters {
+        self.inner.counters()
+    }
 }

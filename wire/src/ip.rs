@@ -171,8 +171,10 @@ impl Template {
         }
     }
 
-    pub fn set_destination(&mut self, mac: Mac) {
-        self.bytes[..6].copy_from_slice(&mac.0);
+    /// Returns the old one.
+    pub fn set_destination(&mut self, mut mac: Mac) -> Mac {
+        self.bytes[..6].swap_with_slice(&mut mac.0);
+        mac
     }
 
     /// The sizes of the Ethernet and the IP header.

@@ -72,6 +72,12 @@ pub enum BadStartup {
     Trailing,
 }
 
+/// The size of the frame that begins with `start`, or if that is too short to tell, how many bytes would tell.
+pub fn frame_size(start: &[u8]) -> usize {
+    let len = start.first_chunk::<HEADER_SIZE>().map_or(0, |&[.., high, low]| u16::from_be_bytes([high, low]));
+    HEADER_SIZE + usize::from(len)
+}
+
 impl Startup {
     /// Parses all the bytes that have arrived so far. `None` means that more must come.
     pub fn parse(kind: Kind, bytes: &[u8]) -> Result<Option<Self>, BadStartup> {

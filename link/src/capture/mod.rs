@@ -95,4 +95,8 @@ impl Link for Capture {
     fn release_port(&mut self, port: u16) {
         self.inner.release_port(port);
     }
+
+    fn counters(&mut self) -> crate::LinkCounters {
+        self.inner.counters()
+    }
 }

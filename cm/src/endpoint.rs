@@ -1,0 +1,292 @@
+//! One end of a connection, from the first SYN to the last FIN.
+
+use weft_link::Instant;
+use weft_wire::mpa::{self, BadStartup, Kind, Startup};
+use weft_wire::terminate::Cause;
+
+use crate::{Agreement, Depths, Greeting, MAX_PRIVATE_DATA, Policy};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum State {
+    /// TCP is dialling.
+    Connecting(Greeting),
+    RequestSent {
+        ours: Greeting,
+        arrived: Vec<u8>,
+    },
+    RequestWait {
+        arrived: Vec<u8>,
+    },
+    /// The program has yet to accept or reject.
+    RequestReceived(Startup),
+    /// TCP is dialling its own port, for a queue pair that is connected to itself. Nothing needs negotiating.
+    Mirroring,
+    Streaming,
+    /// The program has disconnected, and its posted work goes out first.
+    Draining,
+    /// Our FIN is on its way. Unless the program has been told of the end, it is when the peer's comes.
+    Closing {
+        told: bool,
+    },
+    Dead,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Input<'a> {
+    /// TCP's handshake is done.
+    Connected,
+    /// Bytes that no stream took.
+    Bytes(&'a [u8]),
+    PeerClosed,
+    /// TCP has closed in both directions.
+    Closed,
+    Failed(Failure),
+    /// [`Endpoint::deadline`] has come.
+    Timeout,
+    Accept(Greeting),
+    Reject(Vec<u8>),
+    /// The program wants a graceful close.
+    Disconnect,
+    /// The queue pair has nothing more to send: it has drained, failed or gone.
+    Finished,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    Send(Vec<u8>),
+    /// Hand the connection to the queue pair, and with it these bytes that followed the startup frame.
+    Start(Agreement, Vec<u8>),
+    /// Fail the queue pair, and tell the peer why.
+    Terminate(Cause),
+    /// Take the connection from the queue pair.
+    Stop(Option<Failure>),
+    /// Send a FIN.
+    Close,
+    /// Send a reset.
+    Abort,
+    /// Reset the TCP connection and open another.
+    Redial,
+    Tell(Event),
+}
+
+/// What the program hears.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Request(Greeting),
+    Established(Greeting),
+    Rejected(Greeting),
+    /// The connection never came about.
+    Failed(Failure),
+    Disconnected(Option<Failure>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error("the peer refused or reset the connection")]
+    Reset,
+    #[error("the peer did not answer in time")]
+    TimedOut,
+    #[error("the peer cannot be reached")]
+    Unreachable,
+    #[error(transparent)]
+    Startup(#[from] BadStartup),
+    #[error("the peer uses MPA revision {0}, which is above the `mpa_rev` setting")]
+    Revision(u8),
+    #[error("{0}")]
+    Terms(Cause),
+}
+
+/// Why the program's own call was refused. It has changed nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the peer has gone")]
+    Gone,
+    #[error("the connection is not in a state for that")]
+    State,
+    #[error("too much private data, or a depth above the device's")]
+    Limit,
+}
+
+#[derive(Clone, Debug)]
+pub struct Endpoint {
+    state: State,
+    policy: Policy,
+    deadline: Instant,
+}
+
+impl Endpoint {
+    pub const STATE_NAMES: [&str; 9] =
+        ["CONNECTING", "REQ-SENT", "REQ-WAIT", "REQ-RECEIVED", "MIRRORING", "FPDU-MODE", "DRAINING", "CLOSING", "DEAD"];
+
+    pub fn active(policy: Policy, ours: Greeting) -> Result<Self, Refusal> {
+        check(&policy, &ours)?;
+        Ok(Self { state: State::Connecting(ours), policy, deadline: Instant::NEVER })
+    }
+
+    pub fn passive(policy: Policy, now: Instant) -> Self {
+        Self { state: State::RequestWait { arrived: Vec::new() }, policy, deadline: now + policy.timeout }
+    }
+
+    pub fn mirror(policy: Policy) -> Self {
+        Self { state: State::Mirroring, policy, deadline: Instant::NEVER }
+    }
+
+    #[inline]
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    #[inline]
+    pub fn is_draining(&self) -> bool {
+        matches!(self.state, State::Draining)
+    }
+
+    /// Whether it is on its way to a graceful close.
+    pub fn is_closing(&self) -> bool {
+        matches!(self.state, State::Draining | State::Closing { .. })
+    }
+
+    /// What the peer asked, while that awaits an answer.
+    pub fn request(&self) -> Option<Greeting> {
+        if let State::RequestReceived(request) = &self.state { Some(self.policy.greeting(request)) } else { None }
+    }
+
+    /// The state's place in [`Self::STATE_NAMES`].
+    pub fn state_index(&self) -> usize {
+        match self.state {
+            State::Connecting(_) => 0,
+            State::RequestSent { .. } => 1,
+            State::RequestWait { .. } => 2,
+            State::RequestReceived(_) => 3,
+            State::Mirroring => 4,
+            State::Streaming => 5,
+            State::Draining => 6,
+            State::Closing { .. } => 7,
+            State::Dead => 8,
+        }
+    }
+
+    pub fn handle(&mut self, input: Input, now: Instant) -> Result<Vec<Action>, Refusal> {
+        let before = self.state_index();
+        let (state, actions) = self.transition(input)?;
+        self.state = state;
+        // The time runs for a whole state, so a peer cannot stretch it by sending a byte now and then.
+        if self.state_index() != before {
+            self.deadline = match self.state {
+                State::Connecting(_) | State::Mirroring | State::Streaming | State::Dead => Instant::NEVER,
+                _ => now + self.policy.timeout,
+            };
+        }
+        Ok(actions)
+    }
+
+    fn transition(&mut self, input: Input) -> Result<(State, Vec<Action>), Refusal> {
+        use {Action::*, Input as On, State::*};
+        let failure = match input {
+            On::Failed(failure) => failure,
+            On::Timeout => Failure::TimedOut,
+            _ => Failure::Reset,
+        };
+        Ok(match (self.state.clone(), input) {
+            (RequestReceived(request), On::Accept(ours)) => {
+                check(&self.policy, &ours)?;
+                let (reply, agreement) = self.policy.reply(&request, ours);
+                let theirs = Greeting { private_data: Vec::new(), ..self.policy.greeting(&request) };
+                (Streaming, vec![Send(reply.to_bytes()), Start(agreement, vec![]), Tell(Event::Established(theirs))])
+            }
+            // Revision 0 has no way to say no.
+            (RequestReceived(request), On::Reject(_)) if request.revision == 0 => (Dead, vec![Abort]),
+            (RequestReceived(request), On::Reject(private_data)) => {
+                let ours = Greeting { depths: Depths::default(), private_data };
+                check(&self.policy, &ours)?;
+                let reply = Startup { rejected: true, ..self.policy.reply(&request, ours).0 };
+                (Closing { told: true }, vec![Send(reply.to_bytes()), Close])
+            }
+            (Dead, On::Accept(_) | On::Reject(_)) => return Err(Refusal::Gone),
+            (_, On::Accept(_) | On::Reject(_)) => return Err(Refusal::State),
+
+            (Connecting(ours), On::Connected) => {
+                let request = self.policy.request(&ours).to_bytes();
+                (RequestSent { ours, arrived: Vec::new() }, vec![Send(request)])
+            }
+            (Mirroring, On::Connected) => {
+                let depths = Depths { ird: self.policy.read_depth, ord: self.policy.read_depth };
+                let (agreement, _) = self
+                    .policy
+                    .conclude(depths, &Startup { enhanced: None, ..self.policy.request(&Greeting::default()) });
+                (Streaming, vec![Start(agreement, vec![]), Tell(Event::Established(Greeting::default()))])
+            }
+            (RequestSent { ours, arrived }, On::Bytes(bytes)) => self.read_reply(ours, [&arrived, bytes].concat()),
+            (RequestWait { arrived }, On::Bytes(bytes)) => self.read_request([&arrived, bytes].concat()),
+            // RFC 6581 §10: a peer that knows only revision 1 hangs up.
+            (RequestSent { ours, arrived }, On::PeerClosed | On::Failed(Failure::Reset))
+                if self.policy.revision == 2 && self.policy.falls_back && arrived.is_empty() =>
+            {
+                self.policy.revision = 1;
+                (Connecting(ours), vec![Redial])
+            }
+            (state @ (RequestWait { .. } | RequestSent { .. } | RequestReceived(_)), On::Connected) => (state, vec![]),
+            (Connecting(_) | RequestSent { .. } | Mirroring, _) => give_up(failure),
+            (RequestWait { .. } | RequestReceived(_), _) => (Dead, vec![Abort]),
+
+            (Streaming, On::Disconnect) => (Draining, vec![]),
+            (Streaming | Draining, On::Finished) => (Closing { told: false }, vec![Close]),
+            (Streaming | Draining | Closing { told: false }, On::PeerClosed) => {
+                (Closing { told: true }, vec![Stop(None), Close, Tell(Event::Disconnected(None))])
+            }
+            (Streaming | Draining | Closing { told: false }, On::Failed(_) | On::Timeout | On::Closed) => {
+                (Dead, vec![Stop(Some(failure)), Abort, Tell(Event::Disconnected(Some(failure)))])
+            }
+            (Closing { told: true }, On::Closed) => (Dead, vec![]),
+            (Closing { told: true }, On::Failed(_) | On::Timeout) => (Dead, vec![Abort]),
+            (state @ (Streaming | Draining | Closing { .. } | Dead), _) => (state, vec![]),
+        })
+    }
+
+    fn read_request(&self, arrived: Vec<u8>) -> (State, Vec<Action>) {
+        match self.parse(Kind::Request, &arrived) {
+            Ok(None) => (State::RequestWait { arrived }, vec![]),
+            Ok(Some(request)) => {
+                let event = Event::Request(self.policy.greeting(&request));
+                (State::RequestReceived(request), vec![Action::Tell(event)])
+            }
+            Err(failure) => give_up(failure),
+        }
+    }
+
+    fn read_reply(&self, ours: Greeting, mut arrived: Vec<u8>) -> (State, Vec<Action>) {
+        use Action::*;
+        // Linux siw does not wait for the initiator's first FPDU before it sends its own.
+        let early = arrived.split_off(mpa::frame_size(&arrived).min(arrived.len()));
+        let reply = match self.parse(Kind::Reply, &arrived) {
+            Ok(None) => return (State::RequestSent { ours, arrived }, vec![]),
+            Ok(Some(reply)) => reply,
+            Err(failure) => return give_up(failure),
+        };
+        let (theirs, closing) = (self.policy.greeting(&reply), State::Closing { told: true });
+        match self.policy.conclude(ours.depths, &reply) {
+            _ if reply.rejected => (closing, vec![Stop(None), Close, Tell(Event::Rejected(theirs))]),
+            (agreement, None) => (State::Streaming, vec![Start(agreement, early), Tell(Event::Established(theirs))]),
+            (agreement, Some(cause)) => (
+                closing,
+                vec![Start(agreement, vec![]), Terminate(cause), Close, Tell(Event::Failed(Failure::Terms(cause)))],
+            ),
+        }
+    }
+
+    fn parse(&self, kind: Kind, bytes: &[u8]) -> Result<Option<Startup>, Failure> {
+        match Startup::parse(kind, bytes)? {
+            Some(frame) if frame.revision > self.policy.revision => Err(Failure::Revision(frame.revision)),
+            frame => Ok(frame),
+        }
+    }
+}
+
+fn give_up(failure: Failure) -> (State, Vec<Action>) {
+    (State::Dead, vec![Action::Stop(None), Action::Abort, Action::Tell(Event::Failed(failure))])
+}
+
+fn check(policy: &Policy, ours: &Greeting) -> Result<(), Refusal> {
+    let fits = ours.private_data.len() <= MAX_PRIVATE_DATA && ours.depths.ird.max(ours.depths.ord) <= policy.read_depth;
+    if fits { Ok(()) } else { Err(Refusal::Limit) }
+}

@@ -1,0 +1,259 @@
+//! An engine's counters and connections, in memory that `weft stat` reads from outside.
+//!
+//! The engine copies them there about once a millisecond, whether or not anyone looks, and never hears of a reader.
+//! The layout is 64-bit words: a page of totals, and then one row for each session.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::net::{Ipv6Addr, SocketAddr};
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use weft_link::LinkCounters;
+use weft_link::shm::{Plain, PrivateFd, Shared};
+use weft_tcp::{Context, Dropped, Statistics};
+use weft_wire::ip::as_v6;
+use weft_wire::terminate::Cause;
+
+/// The name of the memfd. It ends in the version of the layout.
+pub const NAME: &str = "weft-board-1";
+
+/// The most sessions on one engine: every queue pair's, as many strangers, and those that are closing.
+pub(crate) const MAX_SESSIONS: usize = 1 << 16;
+
+const HEAD: usize = 64;
+const ROW: usize = 12;
+
+/// The totals' names and meanings. The last three are levels; the others only grow.
+pub const COUNTERS: [(&str, &str); 16] = [
+    ("frames_in", "Frames received"),
+    ("segments_out", "TCP segments sent"),
+    ("bytes_in", "TCP payload received in order"),
+    ("bytes_out", "TCP payload sent for the first time"),
+    ("retransmissions", "Segments sent again"),
+    ("timeouts", "Retransmission timeouts"),
+    ("connections", "Connections established"),
+    ("failed_handshakes", "MPA exchanges that broke a rule"),
+    ("crc_errors", "FPDUs with a wrong CRC"),
+    ("terminates_in", "Terminates received"),
+    ("terminates_out", "Terminates sent"),
+    ("link_drops", "Frames that the link had no room for"),
+    ("handed_over", "Frames passed between engines in software"),
+    ("sessions", "TCP connections in any state"),
+    ("kept_frames", "Frames kept for retransmission"),
+    ("reassembly_bytes", "Memory that holds out-of-order data"),
+];
+/// How many of [`COUNTERS`] only grow.
+pub const GROWING: usize = 13;
+
+/// What the engine counts beside TCP.
+#[derive(Debug, Default)]
+pub(crate) struct Tally {
+    pub frames_in: u64,
+    pub connections: u64,
+    pub failed_handshakes: u64,
+    crc_errors: u64,
+    /// Received, and sent.
+    terminates: [u64; 2],
+    last_terminate: Option<(Cause, bool)>,
+}
+
+impl Tally {
+    pub fn count_terminate(&mut self, cause: Cause, is_ours: bool) {
+        self.crc_errors += u64::from(is_ours && cause == Cause::CRC);
+        self.terminates[usize::from(is_ours)] += 1;
+        self.last_terminate = Some((cause, is_ours));
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    /// As in [`COUNTERS`].
+    pub counters: [u64; COUNTERS.len()],
+    pub drops: [u64; Dropped::NAMES.len()],
+    /// Its cause, and whether we sent it.
+    pub last_terminate: Option<(Cause, bool)>,
+}
+
+impl Totals {
+    pub(crate) fn new(tally: &Tally, cx: &Context, link: LinkCounters, sessions: usize) -> Self {
+        let tcp = &cx.counters;
+        let counters = [
+            tally.frames_in,
+            tcp.segments_out,
+            tcp.bytes_in,
+            tcp.bytes_out,
+            tcp.retransmissions,
+            tcp.timeouts,
+            tally.connections,
+            tally.failed_handshakes,
+            tally.crc_errors,
+            tally.terminates[0],
+            tally.terminates[1],
+            link.dropped,
+            link.handed_over,
+            sessions as u64,
+            cx.outbox.kept() as u64,
+            cx.reassembly_bytes() as u64,
+        ];
+        Self { counters, drops: tcp.drops, last_terminate: tally.last_terminate }
+    }
+
+    pub fn named_counters(&self) -> BTreeMap<&'static str, u64> {
+        COUNTERS.iter().map(|(name, _)| *name).zip(self.counters).collect()
+    }
+
+    pub fn named_drops(&self) -> BTreeMap<&'static str, u64> {
+        Dropped::NAMES.into_iter().zip(self.drops).collect()
+    }
+}
+
+/// One session.
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    pub local: SocketAddr,
+    pub remote: SocketAddr,
+    pub(crate) tcp: u8,
+    pub(crate) mpa: u8,
+    /// Its number and state.
+    pub(crate) qp: Option<(u32, u8)>,
+    pub statistics: Statistics,
+    pub terminate: Option<(Cause, bool)>,
+}
+
+impl Row {
+    pub fn tcp_state(&self) -> &'static str {
+        weft_tcp::State::NAMES.get(usize::from(self.tcp)).unwrap_or(&"?")
+    }
+
+    pub fn mpa_state(&self) -> &'static str {
+        weft_cm::Endpoint::STATE_NAMES.get(usize::from(self.mpa)).unwrap_or(&"?")
+    }
+
+    /// The queue pair's number and state.
+    pub fn qp(&self) -> Option<(u32, &'static str)> {
+        let names = ["RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"];
+        self.qp.map(|(qpn, state)| (qpn, *names.get(usize::from(state)).unwrap_or(&"?")))
+    }
+
+    /// The first word is never zero.
+    fn encode(&self) -> [u64; ROW] {
+        let (local, remote) = (as_v6(self.local.ip()).to_bits(), as_v6(self.remote.ip()).to_bits());
+        let (numbers, (qpn, qp_state)) = (self.statistics, self.qp.unwrap_or_default());
+        let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+        [
+            pair(u32::from_be_bytes([1, self.tcp, self.mpa, qp_state]), qpn),
+            pair(self.local.port().into(), self.remote.port().into()),
+            (local >> 64) as u64,
+            local as u64,
+            (remote >> 64) as u64,
+            remote as u64,
+            numbers.rtt.as_nanos() as u64,
+            pair(numbers.congestion_window, numbers.mss.into()),
+            numbers.retransmissions.into(),
+            numbers.bytes_in,
+            numbers.bytes_out,
+            encode_terminate(self.terminate),
+        ]
+    }
+
+    fn decode(words: &[u64; ROW]) -> Option<Self> {
+        let [states, ports, a, b, c, d, rtt, window, retransmissions, bytes_in, bytes_out, terminate] = *words;
+        let [1, tcp, mpa, qp_state, ..] = states.to_be_bytes() else { return None };
+        let address = |high: u64, low: u64, port: u64| {
+            SocketAddr::new(Ipv6Addr::from_bits(u128::from(high) << 64 | u128::from(low)).to_canonical(), port as u16)
+        };
+        let (rtt, congestion_window, mss) = (Duration::from_nanos(rtt), (window >> 32) as u32, window as u16);
+        Some(Self {
+            local: address(a, b, ports >> 32),
+            remote: address(c, d, ports),
+            tcp,
+            mpa,
+            qp: Some((states as u32, qp_state)).filter(|&(qpn, _)| qpn != 0),
+            statistics: Statistics {
+                rtt,
+                congestion_window,
+                mss,
+                retransmissions: retransmissions as u32,
+                bytes_in,
+                bytes_out,
+            },
+            terminate: decode_terminate(terminate),
+        })
+    }
+}
+
+fn encode_terminate(terminate: Option<(Cause, bool)>) -> u64 {
+    terminate.map_or(0, |(cause, is_ours)| (1 + u64::from(is_ours)) << 16 | u64::from(cause.0))
+}
+
+fn decode_terminate(word: u64) -> Option<(Cause, bool)> {
+    (word != 0).then_some((Cause(word as u16), word >> 16 == 2))
+}
+
+#[repr(C)]
+struct Words {
+    /// The engine's number, how many rows may be in use, the last Terminate, the counters and the drops.
+    head: [AtomicU64; HEAD],
+    rows: [[AtomicU64; ROW]; MAX_SESSIONS],
+}
+
+// SAFETY: it is `repr(C)`, and all atomic integers.
+unsafe impl Plain for Words {}
+
+/// The engine's side.
+pub(crate) struct Board {
+    words: Shared<Words>,
+    /// Readers find it among the process's descriptors.
+    _file: PrivateFd,
+}
+
+fn store(to: &[AtomicU64], values: impl IntoIterator<Item = u64>) {
+    to.iter().zip(values).for_each(|(word, value)| word.store(value, Ordering::Relaxed));
+}
+
+impl Board {
+    pub fn new(engine: usize) -> io::Result<Self> {
+        let (words, file) = Shared::<Words>::create(NAME)?;
+        store(&words.head, [engine as u64]);
+        Ok(Self { words, _file: file })
+    }
+
+    pub fn write_totals(&self, totals: &Totals, rows: usize) {
+        let opening = [rows as u64, encode_terminate(totals.last_terminate)];
+        store(&self.words.head[1..], opening.into_iter().chain(totals.counters).chain(totals.drops));
+    }
+
+    pub fn write_row(&self, index: usize, row: &Row) {
+        store(&self.words.rows[index], row.encode());
+    }
+
+    pub fn erase(&self, index: usize) {
+        store(&self.words.rows[index], [0]);
+    }
+}
+
+/// One engine, as a reader finds it.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub engine: u64,
+    pub totals: Totals,
+    pub rows: Vec<Row>,
+}
+
+impl Snapshot {
+    pub fn read(board: &File) -> io::Result<Self> {
+        let read = |first: usize, count: usize| {
+            let mut bytes = vec![0; 8 * count];
+            board.read_exact_at(&mut bytes, 8 * first as u64)?;
+            Ok::<Vec<u64>, io::Error>(bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect())
+        };
+        let head = read(0, HEAD)?;
+        let mut totals = Totals { last_terminate: decode_terminate(head[2]), ..Totals::default() };
+        totals.counters.iter_mut().chain(&mut totals.drops).zip(&head[3..]).for_each(|(total, word)| *total = *word);
+        let rows = read(HEAD, ROW * MAX_SESSIONS.min(head[1] as usize))?;
+        Ok(Self { engine: head[0], totals, rows: rows.as_chunks().0.iter().filter_map(Row::decode).collect() })
+    }
+}

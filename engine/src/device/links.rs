@@ -1,0 +1,38 @@
+//! From the settings to open links.
+
+use ipnet::IpNet;
+use weft_link::steering::Port;
+use weft_link::{Capture, Link, Loopback, OpenError, Sharing, dpdk, local, switch};
+
+use crate::Settings;
+use crate::settings::LinkSpec;
+
+pub(super) fn addresses(settings: &Settings) -> Result<Vec<IpNet>, OpenError> {
+    match &settings.link {
+        LinkSpec::Local => Ok(local::addresses()),
+        LinkSpec::Switch(name) => switch::addresses(name),
+        LinkSpec::Dpdk(_) => Ok(settings.addr.clone()),
+    }
+}
+
+/// Opens the link that the settings name, with up to `queues` queues.
+pub fn open_port(settings: &Settings, queues: usize) -> Result<Port, OpenError> {
+    match &settings.link {
+        LinkSpec::Local => local::open().map(Port::from),
+        LinkSpec::Switch(name) => switch::open(name).map(Port::from),
+        LinkSpec::Dpdk(device) => {
+            dpdk::open(&dpdk::Options { device: device.clone(), mtu: settings.mtu, queues, eal: settings.eal.clone() })
+        }
+    }
+}
+
+/// Adds what an engine needs around a queue.
+pub(super) fn dress(mut link: Box<dyn Link>, settings: &Settings) -> Result<Box<dyn Link>, OpenError> {
+    if link.info().sharing == Sharing::Owned {
+        link = Box::new(Loopback::new(link));
+    }
+    match &settings.capture {
+        Some(file) => Ok(Box::new(Capture::new(link, file)?)),
+        None => Ok(link),
+    }
+}

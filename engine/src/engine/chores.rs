@@ -1,0 +1,158 @@
+//! What an engine does by the clock: its sessions' timers, the link's events, and the board.
+
+use std::time::Duration;
+
+use weft_cm::Input;
+use weft_link::{Instant, LinkEvent};
+use weft_rdmap::{Fault, Status};
+use weft_tcp::{Failure, State};
+
+use super::session::Session;
+use super::{Engine, Marks, Parting, Stack};
+use crate::PortEvent;
+use crate::board::{Board, Row, Totals};
+
+const CHORES: Duration = Duration::from_millis(1);
+/// Each turn's limit on timers and on rows, so that ten thousand at once do not hold up the traffic.
+const BATCH: usize = 64;
+
+impl Engine {
+    #[cold]
+    pub(super) fn run_timers(&mut self) {
+        let now = self.stack.cx.now;
+        for _ in 0..BATCH {
+            let Some(&(_, index)) = self.stack.timers.first().filter(|&&(due, _)| due <= now) else { break };
+            self.stack.timers.pop_first();
+            self.stack.expire(index);
+        }
+        if now >= self.stack.next_chores {
+            self.do_chores();
+        }
+        let stack = &mut self.stack;
+        stack.next_timer = stack.timers.first().map_or(Instant::NEVER, |&(due, _)| due).min(stack.next_chores);
+    }
+
+    pub fn do_chores(&mut self) {
+        let now = self.stack.cx.now;
+        self.stack.next_chores = now + CHORES;
+        while let Some(event) = self.link.poll_event(now) {
+            self.stack.handle_link_event(event);
+        }
+        self.stack.announce_queued();
+        if self.stack.board.is_some() {
+            self.publish();
+        }
+    }
+
+    pub fn set_board(&mut self, board: Board) {
+        self.stack.board = Some(board);
+    }
+
+    pub fn totals(&mut self) -> Totals {
+        let stack = &self.stack;
+        Totals::new(&stack.tally, &stack.cx, self.link.counters(), stack.sessions.len())
+    }
+
+    fn publish(&mut self) {
+        let totals = self.totals();
+        let stack = &mut self.stack;
+        let Some(board) = &stack.board else { return };
+        board.write_totals(&totals, stack.sessions.capacity());
+        for index in stack.unpublished.drain(..stack.unpublished.len().min(BATCH)) {
+            let Some(session) = stack.sessions.get_mut(index) else { continue };
+            session.marks -= Marks::UNPUBLISHED;
+            let (local, remote) = session.tcp.tuple().ends();
+            let row = Row {
+                local,
+                remote,
+                tcp: session.tcp.state() as u8,
+                mpa: session.endpoint.state_index() as u8,
+                qp: session.qp.as_ref().map(|qp| (qp.qpn().0, qp.state() as u8)),
+                statistics: session.tcp.statistics(),
+                terminate: session.terminate,
+            };
+            board.write_row(index, &row);
+        }
+    }
+}
+
+impl Stack {
+    pub(super) fn has_chores(&self) -> bool {
+        self.lobby.has_queue() || !self.unpublished.is_empty()
+    }
+
+    fn expire(&mut self, index: usize) {
+        let (session, now) = (&mut self.sessions[index], self.cx.now);
+        session.armed = Instant::NEVER;
+        if session.tcp.handle_timeout(&mut self.cx)
+            && let Some(hop) = session.hop
+        {
+            self.neighbours.doubt(hop, &self.interface, &mut self.cx);
+        }
+        if session.patience.take_if(|(_, until)| *until <= now).is_some()
+            && let Some(qp) = session.qp.clone()
+        {
+            let mut qp = qp.lock();
+            if qp.peer.is_none() {
+                qp.pair.lose_patience();
+            }
+            let fault = qp.pair.take_fault().unwrap_or(Fault::Lost(Status::ReceiverNotReady));
+            drop(qp);
+            self.finish(index, Parting::Fault(fault));
+        }
+        self.relay_tcp_events(index);
+        if self.sessions[index].endpoint.deadline() <= now {
+            self.step(index, Input::Timeout);
+        }
+        self.touch(index);
+    }
+
+    fn handle_link_event(&mut self, event: LinkEvent) {
+        let port_event = match event {
+            LinkEvent::Up => {
+                for id in self.connections() {
+                    let session = &mut self.sessions[id.index];
+                    session.tcp.hurry(&self.cx);
+                    if let Some(hop) = session.hop.filter(|_| !session.is_resolved) {
+                        self.neighbours.doubt(hop, &self.interface, &mut self.cx);
+                    }
+                    self.touch(id.index);
+                }
+                PortEvent::Up
+            }
+            LinkEvent::Down => PortEvent::Down,
+            LinkEvent::Reset => {
+                self.neighbours.clear();
+                // One that is still dialling may reach the peer's successor.
+                return self.fail_all(Failure::Reset, |session| {
+                    session.hop.is_some() && session.tcp.state() != State::SynSent
+                });
+            }
+            LinkEvent::PortsGone(mut ports) => {
+                ports.sort_unstable();
+                return self
+                    .fail_all(Failure::Reset, |session| ports.binary_search(&session.tcp.tuple().remote_port).is_ok());
+            }
+            LinkEvent::Failed(why) => {
+                if self.index == 0 {
+                    tracing::error!("{why}");
+                }
+                self.fail_all(Failure::Unreachable, |_| true);
+                PortEvent::Failed
+            }
+        };
+        if self.index == 0 {
+            self.errands.report(port_event);
+        }
+    }
+
+    fn fail_all(&mut self, failure: Failure, is_affected: impl Fn(&Session) -> bool) {
+        for id in self.connections() {
+            if is_affected(&self.sessions[id.index]) {
+                self.sessions[id.index].tcp.fail(failure, &mut self.cx);
+                self.relay_tcp_events(id.index);
+                self.touch(id.index);
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Listeners, and the strangers that have sent a SYN but that no program has heard of yet.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use weft_cm::{Endpoint, Event, Policy};
+use weft_link::Instant;
+use weft_tcp::{Connection, Dropped, Segment, Tuple};
+
+use super::{Parting, Stack};
+use crate::device::{Lease, Scope};
+use crate::{CmEvent, CmObserver, ConnectionId, MAX_QPS};
+
+/// Enough for every queue pair to be dialled at once. One more pushes out the oldest.
+const MAX_STRANGERS: usize = MAX_QPS;
+
+/// For so long after a listener has gone, SYNs for its port are dropped and not refused. perftest closes its listener
+/// and opens another, and a peer this fast would land in between.
+const GRACE: Duration = Duration::from_millis(250);
+
+pub(crate) struct Listener {
+    pub scope: Scope,
+    pub policy: Policy,
+    pub tos: u8,
+    pub observer: CmObserver,
+    pub lease: Arc<Lease>,
+    /// How many more requests the program may be told of before it answers one. All engines share it.
+    pub seats: Arc<AtomicUsize>,
+}
+
+/// One place in a backlog.
+pub(super) struct Seat(Arc<AtomicUsize>);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Lobby {
+    listeners: HashMap<u16, Vec<Arc<Listener>>>,
+    closed: VecDeque<(u16, Instant)>,
+    strangers: BTreeSet<ConnectionId>,
+    /// Those whose request has come and found the backlog full.
+    queued: BTreeSet<ConnectionId>,
+}
+
+impl Lobby {
+    pub fn add(&mut self, listener: Arc<Listener>) {
+        self.listeners.entry(listener.lease.port).or_default().push(listener);
+    }
+
+    pub fn remove(&mut self, listener: &Arc<Listener>, now: Instant) {
+        let port = listener.lease.port;
+        let listeners = self.listeners.entry(port).or_default();
+        listeners.retain(|other| !Arc::ptr_eq(other, listener));
+        if listeners.is_empty() {
+            self.listeners.remove(&port);
+        }
+        self.closed.retain(|&(other, until)| other != port && until > now);
+        self.closed.push_back((port, now + GRACE));
+    }
+
+    fn find(&self, address: IpAddr, port: u16) -> Option<&Arc<Listener>> {
+        self.listeners.get(&port)?.iter().find(|listener| listener.scope.covers(address))
+    }
+
+    pub(super) fn leave(&mut self, id: ConnectionId) {
+        self.strangers.remove(&id);
+        self.queued.remove(&id);
+    }
+
+    pub(super) fn has_queue(&self) -> bool {
+        !self.queued.is_empty()
+    }
+}
+
+impl Stack {
+    /// Answers an intact segment that belongs to no session.
+    #[cold]
+    pub(super) fn greet(&mut self, segment: &Segment) {
+        let tuple @ Tuple { local, local_port, remote, .. } = segment.tuple;
+        if !self.interface.owns(local) {
+            return self.cx.counters.drop(Dropped::NotOurs);
+        }
+        let Some(listener) = self.lobby.find(local, local_port).filter(|_| segment.is_opening()).cloned() else {
+            self.cx.counters.drop(Dropped::NoConnection);
+            let in_grace = self.lobby.closed.iter().any(|&(port, until)| port == local_port && until > self.cx.now);
+            if !(in_grace && segment.is_opening()) {
+                self.cx.send_frame(|frame| self.interface.refuse(segment, frame));
+            }
+            return;
+        };
+        let Some(route) = self.interface.route(Some(local), remote).filter(|_| !segment.mac.is_group()) else {
+            return self.cx.counters.drop(Dropped::NoRoute);
+        };
+        if self.lobby.strangers.len() == MAX_STRANGERS
+            && let Some(oldest) = self.lobby.strangers.first().copied()
+        {
+            self.sessions[oldest.index].tcp.abort(&mut self.cx);
+            self.remove(oldest.index);
+        }
+        let opening = self.opening(tuple, route.hop, Some(segment.mac), listener.tos);
+        let tcp = Connection::accept(opening, &segment.header, &self.interface, &self.cx);
+        let endpoint = Endpoint::passive(listener.policy, self.cx.now);
+        match self.insert(tcp, endpoint, &opening, route.hop, listener.lease.clone()).map(|session| session.id) {
+            Some(id) => _ = self.lobby.strangers.insert(id),
+            None => self.cx.counters.drop(Dropped::NoMemory),
+        }
+    }
+
+    /// Tells the listener's program of a request, or queues it until the backlog has room.
+    pub(super) fn announce(&mut self, index: usize) {
+        let session = &mut self.sessions[index];
+        let (id, (local, remote)): (_, (SocketAddr, _)) = (session.id, session.tcp.tuple().ends());
+        let Some((listener, request)) = self.lobby.find(local.ip(), local.port()).zip(session.endpoint.request())
+        else {
+            self.lobby.queued.remove(&id);
+            return self.finish(index, Parting::Abandoned);
+        };
+        if listener.seats.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |seats| seats.checked_sub(1)).is_err() {
+            self.lobby.queued.insert(id);
+            return;
+        }
+        session.seat = Some(Seat(listener.seats.clone()));
+        (listener.observer)(CmEvent { connection: id, local, remote, event: Event::Request(request) });
+        self.lobby.leave(id);
+    }
+
+    /// Gives queued requests another chance, oldest first.
+    pub fn announce_queued(&mut self) {
+        let has_room = |id: &ConnectionId| {
+            let tuple = self.sessions[id.index].tcp.tuple();
+            self.lobby
+                .find(tuple.local, tuple.local_port)
+                .is_none_or(|listener| listener.seats.load(Ordering::Relaxed) > 0)
+        };
+        for id in self.lobby.queued.iter().copied().filter(has_room).take(weft_link::BURST).collect::<Vec<_>>() {
+            self.announce(id.index);
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! One engine: a link, the connections on it, and the turn that moves them all.
+//!
+//! A turn runs the timers, takes one burst of frames through `receive`, and then lets `transmit` serve every session
+//! that something happened to.
+
+mod chores;
+mod listen;
+mod receive;
+mod session;
+mod transmit;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use crossbeam::queue::ArrayQueue;
+use foldhash::HashMap;
+pub(crate) use listen::Listener;
+use listen::Lobby;
+use rand::rngs::StdRng;
+pub(crate) use session::{Dial, Parting};
+use session::{Marks, Session};
+use slab::Slab;
+use weft_link::{Instant, Link, Outbox, Sharing};
+use weft_rdmap::Keys;
+use weft_tcp::{Context, Interface, Neighbours, Tuple};
+use weft_wire::Mac;
+
+use crate::board::{Board, Tally};
+use crate::device::Errands;
+use crate::{ConnectionId, MAX_QPS, Settings};
+
+pub(crate) struct Engine {
+    pub link: Box<dyn Link>,
+    pub stack: Stack,
+}
+
+/// Everything but the link, whose frames it reads while it works.
+pub(crate) struct Stack {
+    index: usize,
+    settings: Arc<Settings>,
+    sharing: Sharing,
+    pub interface: Interface,
+    pub cx: Context,
+    pub keys: Keys,
+    neighbours: Neighbours,
+    random: StdRng,
+
+    sessions: Slab<Session>,
+    by_tuple: HashMap<Tuple, usize>,
+    /// The session that got the last segment, and most likely gets the next.
+    latest: usize,
+    serial: u64,
+    pub lobby: Lobby,
+    time_wait: BTreeSet<ConnectionId>,
+
+    /// Sessions whose queue pair was posted to without the engine's lock.
+    pub bell: Arc<ArrayQueue<usize>>,
+    /// Sessions by their [`Marks`].
+    ready: VecDeque<usize>,
+    sending: VecDeque<usize>,
+    lazy_acks: Vec<usize>,
+    unpublished: VecDeque<usize>,
+    timers: BTreeSet<(Instant, usize)>,
+    /// No later than the first of the timers and the chores.
+    next_timer: Instant,
+    next_chores: Instant,
+
+    errands: Arc<Errands>,
+    tally: Tally,
+    board: Option<Board>,
+}
+
+impl Engine {
+    pub fn new(
+        index: usize,
+        mut link: Box<dyn Link>,
+        settings: Arc<Settings>,
+        errands: Arc<Errands>,
+        random: StdRng,
+    ) -> Self {
+        let outbox = Outbox::new(link.as_mut());
+        let (info, s) = (link.info(), &settings);
+        let interface = Interface {
+            mac: Mac(info.mac),
+            addresses: if info.sharing == Sharing::Owned { s.addr.clone() } else { info.addresses.clone() },
+            gateways: s.gateway.clone(),
+            vlan: s.vlan,
+            mtu: info.mtu,
+        };
+        let lossless = info.sharing == Sharing::Host;
+        let config = weft_tcp::Config {
+            rcv_window: s.rcv_window,
+            snd_window: s.snd_window,
+            window_scaling: s.window_scaling,
+            timestamps: s.timestamps,
+            sack: s.sack,
+            ecn: s.ecn,
+            extensions: s.extensions,
+            delayed_ack: s.delayed_ack,
+            connect_timeout: s.connect_timeout,
+            retry_timeout: s.retry_timeout,
+            // That link reports a peer's death itself, and one that is merely stopped in a debugger should be kept.
+            keepalive: if lossless { Default::default() } else { s.keepalive },
+            keepalive_interval: s.keepalive_interval,
+            keepalive_probes: s.keepalive_probes,
+            fin_retries: s.fin_retries,
+            ttl: s.ttl,
+            lossless,
+            offload: (info.checksums_ipv4, info.checksums_ipv6),
+        };
+        let stack = Stack {
+            index,
+            sharing: info.sharing,
+            interface,
+            cx: Context::new(config, outbox, Instant(0)),
+            keys: Keys::default(),
+            neighbours: Neighbours::default(),
+            random,
+            sessions: Slab::new(),
+            by_tuple: HashMap::default(),
+            latest: 0,
+            serial: 0,
+            lobby: Lobby::default(),
+            time_wait: BTreeSet::new(),
+            bell: Arc::new(ArrayQueue::new(MAX_QPS)),
+            ready: VecDeque::new(),
+            sending: VecDeque::new(),
+            lazy_acks: Vec::new(),
+            unpublished: VecDeque::new(),
+            timers: BTreeSet::new(),
+            next_timer: Instant(0),
+            next_chores: Instant(0),
+            errands,
+            tally: Tally::default(),
+            board: None,
+            settings,
+        };
+        Self { link, stack }
+    }
+
+    #[inline]
+    pub fn set_time(&mut self, now: Instant) {
+        self.stack.cx.now = self.stack.cx.now.max(now);
+    }
+
+    /// Returns whether any frame came or went.
+    #[inline]
+    pub fn turn(&mut self, now: Instant) -> bool {
+        self.set_time(now);
+        let sent_before = self.stack.cx.counters.segments_out;
+        self.stack.send_lazy_acks();
+        let frames = self.link.receive();
+        let received = frames.len();
+        for frame in frames {
+            self.stack.receive(frame);
+        }
+        // After the frames, which may hold the acknowledgement that a timer waits for.
+        if now >= self.stack.next_timer {
+            self.run_timers();
+        }
+        self.transmit();
+        received > 0 || self.stack.cx.counters.segments_out != sent_before
+    }
+
+    /// When the next turn is due if no frame comes.
+    pub fn deadline(&self) -> Instant {
+        let stack = &self.stack;
+        match stack.timers.first() {
+            _ if !stack.lazy_acks.is_empty() || !stack.bell.is_empty() => stack.cx.now,
+            _ if stack.has_chores() => stack.next_timer,
+            first => first.map_or(Instant::NEVER, |&(due, _)| due),
+        }
+    }
+
+    /// Whether something waits for the link to take frames or give buffers, which no doorbell announces.
+    pub fn is_held_up(&self) -> bool {
+        let stack = &self.stack;
+        !(stack.ready.is_empty()
+            && stack.sending.is_empty()
+            && stack.cx.outbox.waiting() == 0
+            && stack.cx.outbox.has_spare())
+    }
+
+    pub fn has_lazy_acks(&self) -> bool {
+        !self.stack.lazy_acks.is_empty()
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        let cx = &mut self.stack.cx;
+        self.stack.sessions.iter_mut().for_each(|(_, session)| session.tcp.abort(cx));
+        cx.outbox.close(self.link.as_mut());
+    }
+}
+
+impl Stack {
+    /// Has the next [`Engine::transmit`] attend to a session.
+    #[inline]
+    fn touch(&mut self, index: usize) {
+        if self.sessions.get_mut(index).is_some_and(|session| session.mark(Marks::READY)) {
+            self.ready.push_back(index);
+        }
+    }
+
+    /// The same, after work was posted to its queue pair.
+    #[inline]
+    pub fn ring(&mut self, index: usize) {
+        if let Some(session) = self.sessions.get_mut(index) {
+            session.marks |= Marks::WORK;
+            self.touch(index);
+        }
+    }
+
+    /// Whether a session is in the middle of a graceful close.
+    pub fn is_closing_any(&self) -> bool {
+        self.sessions.iter().any(|(_, session)| session.endpoint.is_closing())
+    }
+
+    pub fn connections(&self) -> Vec<ConnectionId> {
+        self.sessions.iter().map(|(_, session)| session.id).collect()
+    }
+}

@@ -1,0 +1,142 @@
+//! A frame arrives: it finds its session, TCP puts it in order, and the queue pair places it.
+
+use std::net::IpAddr;
+
+use weft_cm::Input;
+use weft_link::{Incoming, Instant, Sharing};
+use weft_rdmap::Fault;
+use weft_tcp::{Arrival, Connection, Dropped, Segment, State};
+use weft_wire::Mac;
+
+use super::{Marks, Parting, Stack};
+use crate::qp::QpInner;
+
+impl Stack {
+    #[inline]
+    pub(super) fn receive(&mut self, frame: &Incoming) {
+        self.tally.frames_in += 1;
+        match self.interface.classify(frame.bytes()) {
+            Ok(Arrival::Segment(ref segment)) => self.receive_segment(segment, frame.verified()),
+            Ok(ref other) => self.receive_other(other),
+            Err(why) => self.cx.counters.drop(why),
+        }
+    }
+
+    #[inline]
+    fn receive_segment(&mut self, segment: &Segment, verified: bool) {
+        let is_latest = self.sessions.get(self.latest).is_some_and(|session| *session.tcp.tuple() == segment.tuple);
+        let found = if is_latest { Some(self.latest) } else { self.by_tuple.get(&segment.tuple).copied() };
+        let Some(index) = found.filter(|&index| self.sessions[index].is_streaming) else {
+            return self.receive_outside_stream(found, segment, verified);
+        };
+        self.latest = index;
+        let (session, keys, now) = (&mut self.sessions[index], &self.keys, self.cx.now);
+        let Some(mut qp) = session.qp.as_ref().map(|qp| qp.lock()) else { return };
+
+        // One pass over the payload serves TCP's checksum and, if the segment is the next in line, MPA's CRC.
+        let (is_intact, mut is_checked) = match verified {
+            true => (true, false),
+            false if segment.payload.is_empty() => (segment.sum.is_valid(), false),
+            false if session.tcp.is_next(segment) => {
+                let (sum, is_checked) = qp.pair.inspect(segment.payload);
+                ((segment.sum + sum).is_valid(), is_checked)
+            }
+            false => (segment.is_intact(), false),
+        };
+        if !is_intact {
+            return self.cx.counters.drop(Dropped::Checksum);
+        }
+        session.tcp.handle_segment(segment, &mut self.cx, |bytes, position| {
+            qp.pair.receive(keys, bytes, position, std::mem::take(&mut is_checked), now);
+        });
+        let fault = reconcile(&mut qp, &mut session.tcp, &mut session.patience, now);
+        if qp.pair.wants_to_transmit() || session.endpoint.is_draining() {
+            session.marks |= Marks::WORK;
+        }
+        drop(qp);
+        if let Some(fault) = fault {
+            self.finish(index, Parting::Fault(fault));
+        }
+        self.relay_tcp_events(index);
+        self.touch(index);
+    }
+
+    /// Handshakes, closes and strays.
+    #[cold]
+    fn receive_outside_stream(&mut self, found: Option<usize>, segment: &Segment, verified: bool) {
+        if !verified && !segment.is_intact() {
+            return self.cx.counters.drop(Dropped::Checksum);
+        }
+        let Some(index) = found else { return self.greet(segment) };
+        let state = self.sessions[index].tcp.state();
+        // RFC 9293 §3.6.1: a new connection may take the place of one in TIME-WAIT.
+        if state == State::Closed || state == State::TimeWait && segment.is_opening() {
+            self.remove(index);
+            return self.greet(segment);
+        }
+        let mut bytes = Vec::new();
+        self.sessions[index].tcp.handle_segment(segment, &mut self.cx, |part, _| bytes.extend_from_slice(part));
+        // Any other event comes after the bytes, and this one means nothing to an end that has been sent some.
+        if !bytes.is_empty() {
+            self.step(index, Input::Bytes(&bytes));
+        }
+        self.relay_tcp_events(index);
+        self.touch(index);
+    }
+
+    #[cold]
+    fn receive_other(&mut self, arrival: &Arrival) {
+        // Every engine sees these frames. On a shared link another process answers them.
+        if self.index == 0 && self.sharing == Sharing::Owned {
+            self.cx.send_frame(|frame| self.interface.answer(arrival, frame));
+        }
+        match *arrival {
+            Arrival::Neighbour { address, mac: Some(mac), asks } => {
+                let is_news = self.neighbours.learn(address, mac, asks.is_some(), self.cx.now);
+                if is_news {
+                    self.redirect(address, mac);
+                }
+            }
+            Arrival::Complaint { tuple, seq, problem } => {
+                if let Some(&index) = self.by_tuple.get(&tuple) {
+                    self.sessions[index].tcp.handle_complaint(seq, problem, &mut self.cx);
+                    self.relay_tcp_events(index);
+                    self.touch(index);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Points every session that goes through `hop` at its hardware address.
+    fn redirect(&mut self, hop: IpAddr, mac: Mac) {
+        let mut moved = Vec::new();
+        for (index, session) in self.sessions.iter_mut().filter(|(_, session)| session.hop == Some(hop)) {
+            if session.tcp.set_neighbour(mac) {
+                session.is_resolved = true;
+                session.tcp.hurry(&self.cx);
+                moved.push(index);
+            }
+        }
+        moved.into_iter().for_each(|index| self.touch(index));
+    }
+}
+
+/// Tells the queue pair what the peer has acted on, and TCP what waits here. Returns the fault, if there is one.
+#[inline]
+pub(super) fn reconcile(
+    qp: &mut QpInner,
+    tcp: &mut Connection,
+    patience: &mut Option<(u64, Instant)>,
+    now: Instant,
+) -> Option<Fault> {
+    let (delivered, paused) = tcp.delivered();
+    qp.pair.acknowledge(delivered, paused, now);
+    let held = qp.pair.held();
+    tcp.hold(held, now);
+    let waiting = if qp.peer.is_some() { paused.then_some(delivered) } else { held.map(|(position, _)| position) };
+    if waiting != patience.map(|(position, _)| position) {
+        *patience = waiting.map(|position| (position, qp.patience().map_or(Instant::NEVER, |limit| now + limit)));
+    }
+    qp.pair.take_fault()
+}

@@ -1,0 +1,361 @@
+//! A session is one TCP connection with its MPA endpoint and its queue pair. Here the endpoint's actions are carried
+//! out on the other two.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use bitflags::bitflags;
+use rand::Rng;
+use weft_cm::{Action, Agreement, Endpoint, Event, Failure, Greeting, Input};
+use weft_link::Instant;
+use weft_rdmap::{Access, Fault, Opcodes, Start, State, Status, Terms};
+use weft_tcp::{Connection, Opening, Tuple};
+use weft_wire::Mac;
+use weft_wire::fpdu::Framing;
+use weft_wire::terminate::{Cause, Terminate};
+
+use super::Stack;
+use super::listen::Seat;
+use crate::board::MAX_SESSIONS;
+use crate::device::Lease;
+use crate::{CmEvent, CmObserver, ConnectionId, Error, Qp, Result};
+
+/// More are ended early, oldest first. Random sequence numbers and timestamps cover for them.
+const MAX_TIME_WAIT: usize = 1024;
+
+bitflags! {
+    #[derive(Clone, Copy, Debug, Default)]
+    pub(super) struct Marks: u8 {
+        /// Something happened to it.
+        const READY = 1;
+        /// Its queue pair may have something to do.
+        const WORK = 2;
+        /// It has had its share of a turn, and has more to send.
+        const SENDING = 4;
+        /// Its acknowledgement waits one turn for data to ride on.
+        const LAZY_ACK = 8;
+        const UNPUBLISHED = 16;
+    }
+}
+
+pub(super) struct Session {
+    pub id: ConnectionId,
+    pub marks: Marks,
+    pub tcp: Connection,
+    pub endpoint: Endpoint,
+    pub qp: Option<Arc<Qp>>,
+    /// The bytes belong to the queue pair.
+    pub is_streaming: bool,
+    /// Its entry among the timers. That is moved only to an earlier time, so a busy session costs them nothing.
+    pub armed: Instant,
+    /// No FPDU goes out before this.
+    pub quiet_until: Instant,
+    /// The position of the Send that waits for a receive, and when that has gone on too long.
+    pub patience: Option<(u64, Instant)>,
+    pub hop: Option<IpAddr>,
+    /// The hop's hardware address is known.
+    pub is_resolved: bool,
+    pub tos: u8,
+    pub observer: Option<CmObserver>,
+    pub lease: Option<Arc<Lease>>,
+    /// Its place in a listener's backlog.
+    pub seat: Option<Seat>,
+    /// The Terminate that ended it, and whether we sent it.
+    pub terminate: Option<(Cause, bool)>,
+}
+
+impl Session {
+    /// Returns whether the mark is new.
+    #[inline]
+    pub fn mark(&mut self, mark: Marks) -> bool {
+        let is_new = !self.marks.contains(mark);
+        self.marks |= mark;
+        is_new
+    }
+}
+
+/// An outgoing connection.
+pub(crate) struct Dial {
+    pub tuple: Tuple,
+    pub hop: Option<IpAddr>,
+    pub tos: u8,
+    pub endpoint: Endpoint,
+    pub qp: Arc<Qp>,
+    pub observer: CmObserver,
+    pub lease: Arc<Lease>,
+}
+
+/// Why a queue pair leaves its session.
+pub(crate) enum Parting {
+    Fault(Fault),
+    /// It is being reset or destroyed.
+    Abandoned,
+    /// The connection has ended, or never came about.
+    Stopped(Option<Failure>),
+}
+
+impl Stack {
+    pub fn dial(&mut self, dial: Dial) -> Result<ConnectionId> {
+        let Dial { tuple, hop, tos, endpoint, qp, observer, lease } = dial;
+        match self.by_tuple.get(&tuple).copied() {
+            Some(old) if self.sessions[old].tcp.state() == weft_tcp::State::TimeWait => self.remove(old),
+            Some(_) => return Err(Error(libc::EADDRINUSE)),
+            None => {}
+        }
+        let opening = self.opening(tuple, hop, None, tos);
+        let tcp = Connection::connect(opening, &self.interface, &self.cx);
+        let session = self.insert(tcp, endpoint, &opening, hop, lease).ok_or(Error(libc::ENOMEM))?;
+        qp.lock().home = Some(session.id);
+        (session.qp, session.observer) = (Some(qp), Some(observer));
+        Ok(session.id)
+    }
+
+    /// `hint` is the station to use while the hop is unknown.
+    pub(super) fn opening(&mut self, tuple: Tuple, hop: Option<IpAddr>, hint: Option<Mac>, tos: u8) -> Opening {
+        let mac = match hop {
+            Some(hop) => self.neighbours.resolve(hop, &self.interface, &mut self.cx).or(hint),
+            None => Some(self.interface.mac),
+        };
+        Opening { tuple, mac, tos, sequence: self.random.random(), timestamp: self.random.random() }
+    }
+
+    pub(super) fn insert(
+        &mut self,
+        tcp: Connection,
+        endpoint: Endpoint,
+        opening: &Opening,
+        hop: Option<IpAddr>,
+        lease: Arc<Lease>,
+    ) -> Option<&mut Session> {
+        let index = Some(self.sessions.vacant_key()).filter(|&index| index < MAX_SESSIONS)?;
+        self.serial += 1;
+        self.by_tuple.insert(opening.tuple, index);
+        self.sessions.insert(Session {
+            id: ConnectionId { serial: self.serial, engine: self.index, index },
+            marks: Marks::empty(),
+            tcp,
+            endpoint,
+            qp: None,
+            is_streaming: false,
+            armed: Instant::NEVER,
+            quiet_until: Instant(0),
+            patience: None,
+            hop,
+            is_resolved: opening.mac.is_some(),
+            tos: opening.tos,
+            observer: None,
+            lease: Some(lease),
+            seat: None,
+            terminate: None,
+        });
+        self.touch(index);
+        Some(&mut self.sessions[index])
+    }
+
+    pub(super) fn remove(&mut self, index: usize) {
+        let session = self.sessions.remove(index);
+        self.by_tuple.remove(session.tcp.tuple());
+        self.timers.remove(&(session.armed, index));
+        self.time_wait.remove(&session.id);
+        self.lobby.leave(session.id);
+        if let Some(board) = &self.board {
+            board.erase(index);
+        }
+    }
+
+    /// Lets go of what a session no longer needs once it has closed, or of the whole session.
+    pub(super) fn retire(&mut self, index: usize) {
+        let session = &mut self.sessions[index];
+        if session.tcp.state() == weft_tcp::State::Closed {
+            return self.remove(index);
+        }
+        (session.lease, session.observer) = (None, None);
+        self.time_wait.insert(session.id);
+        if self.time_wait.len() > MAX_TIME_WAIT
+            && let Some(oldest) = self.time_wait.pop_first()
+        {
+            self.remove(oldest.index);
+        }
+    }
+
+    fn find(&self, id: ConnectionId) -> Option<usize> {
+        self.sessions.get(id.index).filter(|session| session.id == id).map(|_| id.index)
+    }
+
+    pub fn accept(&mut self, id: ConnectionId, ours: Greeting, qp: &Arc<Qp>, observer: CmObserver) -> Result<()> {
+        let index = self.find(id).ok_or(Error(libc::ECONNRESET))?;
+        let session = &mut self.sessions[index];
+        let actions = session.endpoint.handle(Input::Accept(ours), self.cx.now)?;
+        qp.lock().home = Some(id);
+        (session.qp, session.observer, session.seat) = (Some(qp.clone()), Some(observer), None);
+        self.perform(index, actions);
+        Ok(())
+    }
+
+    pub fn reject(&mut self, id: ConnectionId, private_data: Vec<u8>) -> Result<()> {
+        let index = self.find(id).ok_or(Error(libc::ECONNRESET))?;
+        let actions = self.sessions[index].endpoint.handle(Input::Reject(private_data), self.cx.now)?;
+        self.sessions[index].seat = None;
+        self.perform(index, actions);
+        Ok(())
+    }
+
+    pub fn disconnect(&mut self, id: ConnectionId) {
+        let Some(index) = self.find(id) else { return };
+        if let Some(qp) = self.sessions[index].qp.as_ref().filter(|_| self.sessions[index].is_streaming) {
+            qp.lock().pair.set_state(State::Closing);
+        }
+        self.step(index, Input::Disconnect);
+        self.ring(index);
+    }
+
+    /// The program wants to hear no more of a connection.
+    pub fn release(&mut self, id: ConnectionId, parting: Parting) {
+        let Some(index) = self.find(id) else { return };
+        self.sessions[index].observer = None;
+        if self.sessions[index].endpoint.request().is_some() {
+            let _ = self.reject(id, Vec::new());
+        } else {
+            self.finish(index, parting);
+        }
+    }
+
+    /// Takes the queue pair out of a session, which then closes.
+    pub fn finish(&mut self, index: usize, parting: Parting) {
+        self.part(index, parting);
+        self.step(index, Input::Finished);
+    }
+
+    /// Tells the endpoint what TCP has to report.
+    #[inline]
+    pub(super) fn relay_tcp_events(&mut self, index: usize) {
+        while let Some(event) = self.sessions[index].tcp.poll_event() {
+            let input = match event {
+                weft_tcp::Event::Connected => Input::Connected,
+                weft_tcp::Event::PeerClosed => Input::PeerClosed,
+                weft_tcp::Event::Closed => Input::Closed,
+                weft_tcp::Event::Failed(weft_tcp::Failure::Reset) => Input::Failed(Failure::Reset),
+                weft_tcp::Event::Failed(weft_tcp::Failure::TimedOut) => Input::Failed(Failure::TimedOut),
+                weft_tcp::Event::Failed(weft_tcp::Failure::Unreachable) => Input::Failed(Failure::Unreachable),
+            };
+            self.step(index, input);
+        }
+    }
+
+    /// Gives the endpoint an input that it cannot refuse.
+    pub(super) fn step(&mut self, index: usize, input: Input) {
+        let actions = self.sessions[index].endpoint.handle(input, self.cx.now).unwrap_or_default();
+        self.perform(index, actions);
+    }
+
+    fn perform(&mut self, index: usize, actions: Vec<Action>) {
+        self.touch(index);
+        for action in actions {
+            let session = &mut self.sessions[index];
+            match action {
+                Action::Send(bytes) => session.tcp.write(&bytes),
+                Action::Start(agreement, early) => self.start(index, agreement, &early),
+                Action::Terminate(cause) => self.part(index, Parting::Fault(Fault::Violation(Terminate::new(cause)))),
+                Action::Stop(failure) => self.part(index, Parting::Stopped(failure)),
+                Action::Close => session.tcp.close(),
+                Action::Abort => session.tcp.abort(&mut self.cx),
+                Action::Redial => {
+                    session.tcp.abort(&mut self.cx);
+                    let (tuple, hop, tos) = (*session.tcp.tuple(), session.hop, session.tos);
+                    let opening = self.opening(tuple, hop, None, tos);
+                    let session = &mut self.sessions[index];
+                    (session.tcp, session.is_resolved) =
+                        (Connection::connect(opening, &self.interface, &self.cx), opening.mac.is_some());
+                }
+                Action::Tell(Event::Request(_)) => self.announce(index),
+                Action::Tell(event) => self.tell(index, event),
+            }
+        }
+    }
+
+    fn tell(&mut self, index: usize, event: Event) {
+        let session = &self.sessions[index];
+        let (local, remote) = session.tcp.tuple().ends();
+        match &event {
+            Event::Established(_) => {
+                self.tally.connections += 1;
+                tracing::debug!("{local} is connected to {remote}");
+            }
+            Event::Failed(failure @ (Failure::Startup(_) | Failure::Revision(_) | Failure::Terms(_))) => {
+                self.tally.failed_handshakes += 1;
+                tracing::warn!("no connection with {remote}: {failure}");
+            }
+            Event::Failed(failure) => tracing::debug!("no connection with {remote}: {failure}"),
+            Event::Disconnected(Some(failure)) => tracing::warn!("the connection with {remote} is lost: {failure}"),
+            _ => tracing::debug!("the connection with {remote} has ended"),
+        }
+        if let Some(observer) = &session.observer {
+            observer(CmEvent { connection: session.id, local, remote, event });
+        }
+    }
+
+    fn start(&mut self, index: usize, agreement: Agreement, early: &[u8]) {
+        let (session, now) = (&mut self.sessions[index], self.cx.now);
+        let Some(qp) = &session.qp else { return };
+        let mut qp = qp.lock();
+        let Agreement { crc, markers_out, markers_in, depths, is_initiator, rtr, .. } = agreement;
+        // Only weft connects without rdma_cm.
+        let is_direct = qp.peer.is_some();
+        let opcodes = match (session.tcp.is_weft() || is_direct, self.settings.rfc7306) {
+            (true, _) => Opcodes::Weft,
+            (false, true) => Opcodes::Rfc7306,
+            (false, false) => Opcodes::Rfc5040,
+        };
+        if !is_direct {
+            // As Linux's iWARP connection manager leaves it.
+            qp.depths = depths;
+            qp.pair.set_rights(Access::REMOTE);
+            qp.pair.set_state(State::ReadyToSend);
+        }
+        let ord = if is_direct { qp.depths.ord.clamp(1, depths.ord.max(1)) } else { depths.ord };
+        let start = if is_initiator { Start::Initiator(rtr) } else { Start::Responder(rtr) };
+        let (outbound, inbound) = (Framing::new(crc, markers_out), Framing::new(crc, markers_in));
+        qp.pair.connect(Terms { outbound, inbound, ird: depths.ird, ord, start, opcodes });
+        (qp.is_streaming, qp.segment_size, qp.waiting_since) = (true, session.tcp.segment_size(), None);
+        qp.pair.receive(&self.keys, early, session.tcp.statistics().bytes_in - early.len() as u64, false, now);
+        if is_initiator && opcodes != Opcodes::Weft {
+            session.quiet_until = now + self.settings.first_fpdu_delay;
+        }
+        session.is_streaming = true;
+        session.marks |= Marks::WORK;
+    }
+
+    fn part(&mut self, index: usize, parting: Parting) {
+        let (session, now) = (&mut self.sessions[index], self.cx.now);
+        let Some(qp) = session.qp.take() else { return };
+        let mut qp = qp.lock();
+        let lost = Fault::Lost(Status::RetriesExceeded);
+        let ending = match parting {
+            Parting::Fault(fault) => {
+                let (ending, remote) = (qp.pair.fail(&fault, now), session.tcp.tuple().ends().1);
+                session.terminate = match (fault, &ending.terminate) {
+                    (Fault::Terminated(terminate), _) => Some((terminate.cause, false)),
+                    (Fault::Violation(terminate), _) => Some((terminate.cause, true)),
+                    (_, sent) => sent.as_ref().map(|_| (Cause::LOCAL, true)),
+                };
+                if let Some((cause, is_ours)) = session.terminate {
+                    self.tally.count_terminate(cause, is_ours);
+                    tracing::warn!("{} {remote}: {cause}", if is_ours { "Terminate to" } else { "Terminate from" });
+                }
+                ending
+            }
+            Parting::Abandoned => qp.pair.abandon(),
+            // As on InfiniBand, it outlives its peer's reset, and goes back to looking for it.
+            Parting::Stopped(_) if qp.peer.is_some() && !session.is_streaming => Default::default(),
+            Parting::Stopped(failure) if qp.peer.is_some() && (failure.is_none() || qp.pair.is_silent()) => {
+                qp.pair.disconnect().unwrap_or_else(|| qp.pair.fail(&lost, now))
+            }
+            Parting::Stopped(failure) => qp.pair.fail(if failure.is_some() { &lost } else { &Fault::Closed }, now),
+        };
+        (qp.home, qp.is_streaming, qp.has_rung, session.patience) = (None, false, false, None);
+        if std::mem::take(&mut session.is_streaming) {
+            session.tcp.write(&ending.terminate.unwrap_or_default());
+            session.tcp.stop_receiving(ending.held);
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Frames leave: each session that has something to send gets its share of the turn.
+
+use weft_cm::Input;
+use weft_link::Instant;
+use weft_rdmap::Payload;
+use weft_tcp::{Room, Stall, State};
+
+use super::receive::reconcile;
+use super::{Engine, Marks, Parting, Stack};
+
+/// The bytes that one session sends before the next gets its go, and all of them before the engine receives again.
+const SHARE: usize = 64 << 10;
+const TURN: u64 = 128 << 10;
+
+/// What a session still has to send.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Left {
+    /// Nothing, until something happens to it.
+    Nothing,
+    Data,
+    /// Something of TCP's own, for which there was no buffer.
+    Control,
+}
+
+impl Engine {
+    /// Sessions that something has just happened to go first, so a small message does not wait behind bulk.
+    #[inline]
+    pub fn transmit(&mut self) {
+        let (stack, link) = (&mut self.stack, self.link.as_mut());
+        while let Some(index) = stack.bell.pop() {
+            stack.ring(index);
+        }
+        let limit = stack.cx.counters.bytes_out + TURN;
+        while let Some(index) = stack.ready.pop_front() {
+            let Some(session) = stack.sessions.get_mut(index) else { continue };
+            session.marks -= Marks::READY;
+            let may_send = !session.marks.contains(Marks::SENDING) && stack.cx.counters.bytes_out < limit;
+            let left = stack.serve(index, if may_send { SHARE } else { 0 });
+            if !stack.cx.outbox.has_spare() {
+                stack.cx.outbox.flush(link);
+            }
+            match left {
+                Left::Nothing => {}
+                Left::Data => stack.queue_for_share(index),
+                Left::Control => {
+                    stack.touch(index);
+                    if !stack.cx.outbox.has_spare() {
+                        return;
+                    }
+                }
+            }
+        }
+        stack.cx.outbox.flush(link);
+
+        while stack.cx.counters.bytes_out < limit && stack.cx.outbox.has_spare() && stack.cx.outbox.may_keep(0) {
+            let Some(index) = stack.sending.pop_front() else { break };
+            let Some(session) = stack.sessions.get_mut(index) else { continue };
+            session.marks -= Marks::SENDING;
+            let before = stack.cx.counters.bytes_out;
+            if stack.serve(index, SHARE) != Left::Nothing {
+                stack.queue_for_share(index);
+            }
+            stack.cx.outbox.flush(link);
+            if stack.cx.counters.bytes_out == before {
+                break;
+            }
+        }
+    }
+}
+
+impl Stack {
+    #[inline]
+    fn queue_for_share(&mut self, index: usize) {
+        if self.sessions.get_mut(index).is_some_and(|session| session.mark(Marks::SENDING)) {
+            self.sending.push_back(index);
+        }
+    }
+
+    /// Sends what a session has, with up to `share` bytes of data, and sets its timer.
+    #[inline]
+    fn serve(&mut self, index: usize, share: usize) -> Left {
+        let session = &mut self.sessions[index];
+        let own = if session.is_resolved { session.tcp.transmit(&mut self.cx) } else { Err(Stall::Peer) };
+        let mut left = match own {
+            Err(Stall::Buffers) if self.cx.outbox.has_spare() => Left::Data,
+            Err(Stall::Buffers) => Left::Control,
+            _ => Left::Nothing,
+        };
+        if session.marks.contains(Marks::WORK) && self.serve_qp(index, own.map(|()| share)) && left == Left::Nothing {
+            left = Left::Data;
+        }
+
+        let (session, now) = (&mut self.sessions[index], self.cx.now);
+        if session.tcp.owes_ack(now) {
+            if session.tcp.is_ack_urgent() {
+                left = if session.tcp.send_ack(&mut self.cx).is_ok() { left } else { Left::Control };
+            } else if session.mark(Marks::LAZY_ACK) {
+                self.lazy_acks.push(index);
+            }
+        }
+        if self.board.is_some() && session.mark(Marks::UNPUBLISHED) {
+            self.unpublished.push_back(index);
+        }
+
+        let quiet = if session.quiet_until > now { session.quiet_until } else { Instant::NEVER };
+        let patience = session.patience.map_or(Instant::NEVER, |(_, until)| until);
+        let deadline = session.tcp.deadline(&self.cx).min(session.endpoint.deadline()).min(quiet).min(patience);
+        if deadline < session.armed {
+            self.timers.remove(&(std::mem::replace(&mut session.armed, deadline), index));
+            self.timers.insert((deadline, index));
+            self.next_timer = self.next_timer.min(deadline);
+        }
+        if matches!(session.tcp.state(), State::TimeWait | State::Closed) {
+            self.retire(index);
+        }
+        left
+    }
+
+    /// Lets the queue pair fill segments, unless TCP has stalled already. Returns whether it could send more at once.
+    #[inline]
+    fn serve_qp(&mut self, index: usize, share: Result<usize, Stall>) -> bool {
+        let (session, keys, now) = (&mut self.sessions[index], &self.keys, self.cx.now);
+        session.marks -= Marks::WORK;
+        let Some(mut qp) = session.qp.as_ref().map(|qp| qp.lock()) else { return false };
+        qp.has_rung = false;
+        if !session.is_streaming {
+            return false;
+        }
+        let mut fault = None;
+        if qp.pair.held().is_some() {
+            qp.pair.resume(keys, now);
+            fault = reconcile(&mut qp, &mut session.tcp, &mut session.patience, now);
+        }
+
+        let mut share = if session.quiet_until > now || fault.is_some() { Err(Stall::Peer) } else { share };
+        while let (Ok(rest @ 1..), true) = (share, qp.pair.wants_to_transmit()) {
+            let sent = session.tcp.send(&mut self.cx, |Room { bytes, position, wants_sum }| {
+                let mut payload = Payload::new(bytes, wants_sum);
+                qp.pair.transmit(keys, &mut payload, position, now);
+                payload.finish()
+            });
+            share = sent.and_then(|len| if len > 0 { Ok(rest.saturating_sub(len)) } else { Err(Stall::Peer) });
+        }
+        let (fault, wants_more) = (fault.or_else(|| qp.pair.take_fault()), qp.pair.wants_to_transmit());
+        let is_drained = session.endpoint.is_draining() && qp.pair.is_drained();
+        drop(qp);
+        session.marks.set(Marks::WORK, wants_more);
+        if let Some(fault) = fault {
+            self.finish(index, Parting::Fault(fault));
+        } else if is_drained {
+            self.step(index, Input::Finished);
+        }
+        wants_more && share != Err(Stall::Peer)
+    }
+
+    /// Sends the acknowledgements that found no data to ride on since the last turn.
+    #[inline]
+    pub(super) fn send_lazy_acks(&mut self) {
+        while let Some(index) = self.lazy_acks.pop() {
+            let Some(session) = self.sessions.get_mut(index) else { continue };
+            session.marks -= Marks::LAZY_ACK;
+            if session.tcp.owes_ack(self.cx.now) && session.tcp.send_ack(&mut self.cx).is_err() {
+                session.tcp.hasten_ack();
+                self.touch(index);
+            }
+        }
+    }
+}

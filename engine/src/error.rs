@@ -1,0 +1,55 @@
+//! Errors as programs get them.
+
+use std::io;
+
+/// An errno. Where the user can do something about the cause, that has been logged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", io::Error::from_raw_os_error(*.0))]
+pub struct Error(pub i32);
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    /// `EINVAL`, with its reason in the log.
+    #[cold]
+    pub fn invalid(why: &str) -> Self {
+        tracing::warn!("a call was refused: {why}");
+        Self(libc::EINVAL)
+    }
+}
+
+impl From<weft_rdmap::Refusal> for Error {
+    #[cold]
+    fn from(refusal: weft_rdmap::Refusal) -> Self {
+        match refusal {
+            weft_rdmap::Refusal::Invalid(why) => Self::invalid(why),
+            weft_rdmap::Refusal::Full => Self(libc::ENOMEM),
+            weft_rdmap::Refusal::Busy => Self(libc::EBUSY),
+            weft_rdmap::Refusal::Unsupported => {
+                tracing::error!("{refusal}");
+                Self(libc::EOPNOTSUPP)
+            }
+        }
+    }
+}
+
+impl From<weft_cm::Refusal> for Error {
+    fn from(refusal: weft_cm::Refusal) -> Self {
+        match refusal {
+            weft_cm::Refusal::Gone => Self(libc::ECONNRESET),
+            weft_cm::Refusal::State | weft_cm::Refusal::Limit => Self::invalid(&refusal.to_string()),
+        }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self(error.raw_os_error().unwrap_or(libc::EIO))
+    }
+}
+
+impl From<rustix::io::Errno> for Error {
+    fn from(errno: rustix::io::Errno) -> Self {
+        Self(errno.raw_os_error())
+    }
+}

@@ -1,0 +1,112 @@
+//! A DPDK device string, and what can be checked about it without starting DPDK.
+
+use std::fmt;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+use super::pci;
+use crate::OpenError;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Device {
+    /// A PCI address in full, or a virtual device's name.
+    pub name: String,
+    arguments: Vec<String>,
+}
+
+impl Device {
+    pub fn parse(text: &str) -> Self {
+        let mut parts = text.split(',').map(String::from);
+        let name = parts.next().unwrap_or_default();
+        Self { name: pci::full_address(&name).unwrap_or(name), arguments: parts.collect() }
+    }
+
+    pub fn is_pci(&self) -> bool {
+        pci::full_address(&self.name).is_some()
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.arguments.iter().rev().find_map(|argument| argument.strip_prefix(key)?.strip_prefix('='))
+    }
+
+    /// Adds an argument, unless the user has given it.
+    pub fn suggest(&mut self, key: &str, value: impl fmt::Display) {
+        if self.get(key).is_none() {
+            self.arguments.push(format!("{key}={value}"));
+        }
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        self.arguments.retain(|argument| argument.split('=').next() != Some(key));
+    }
+
+    /// The name of the existing kernel interface that it attaches to, if it is that kind of device.
+    pub fn interface(&self) -> Option<&str> {
+        let attaches = ["net_af_packet", "net_af_xdp"].iter().any(|driver| self.name.starts_with(driver));
+        attaches.then(|| self.get("iface").unwrap_or_default())
+    }
+
+    pub fn check(&self, mtu: u16) -> Result<(), OpenError> {
+        if self.is_pci() {
+            return pci::Function::find(&self.name)?.check();
+        }
+        let Some(name) = self.interface() else { return Ok(()) };
+        let refuse = |errno, message| Err(OpenError { errno, message });
+        match KernelInterface::open(name).and_then(|interface| interface.mtu()) {
+            _ if name.is_empty() => refuse(libc::EINVAL, format!("{} needs an interface; add ,iface=NAME", self.name)),
+            None => refuse(libc::ENODEV, format!("there is no interface {name}; `ip link` lists those there are")),
+            Some(theirs) if theirs < mtu.into() => refuse(
+                libc::EINVAL,
+                format!("{name} has an MTU of {theirs}; lower --mtu, or run `ip link set {name} mtu {mtu}`"),
+            ),
+            Some(_) => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.name)?;
+        self.arguments.iter().try_for_each(|argument| write!(f, ",{argument}"))
+    }
+}
+
+/// One of the kernel's interfaces. Unlike sysfs, this always speaks of the caller's own network namespace.
+pub struct KernelInterface {
+    socket: OwnedFd,
+    name: [libc::c_char; libc::IFNAMSIZ],
+}
+
+impl KernelInterface {
+    pub fn open(text: &str) -> Option<Self> {
+        let mut name = [0; libc::IFNAMSIZ];
+        name[..libc::IFNAMSIZ - 1]
+            .get_mut(..text.len())?
+            .iter_mut()
+            .zip(text.bytes())
+            .for_each(|(to, byte)| *to = byte as _);
+        let socket =
+            rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None).ok()?;
+        Some(Self { socket, name })
+    }
+
+    /// Makes a request whose answer is an integer.
+    fn ask(&self, request: libc::c_ulong) -> Option<[u8; 4]> {
+        // SAFETY: zero is a valid request, the kernel writes within it, and any bytes are a valid integer.
+        unsafe {
+            let mut question = libc::ifreq { ifr_name: self.name, ..std::mem::zeroed() };
+            (libc::ioctl(self.socket.as_raw_fd(), request, &raw mut question) == 0)
+                .then(|| question.ifr_ifru.ifru_mtu.to_ne_bytes())
+        }
+    }
+
+    pub fn mtu(&self) -> Option<u32> {
+        self.ask(libc::SIOCGIFMTU).map(u32::from_ne_bytes)
+    }
+
+    pub fn has_carrier(&self) -> bool {
+        self.ask(libc::SIOCGIFFLAGS)
+            .is_some_and(|[a, b, ..]| i32::from(u16::from_ne_bytes([a, b])) & libc::IFF_RUNNING != 0)
+    }
+}

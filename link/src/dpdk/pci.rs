@@ -1,0 +1,144 @@
+//! PCI network functions, as sysfs shows them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Access;
+
+use crate::OpenError;
+
+pub const DEVICES: &str = "/sys/bus/pci/devices";
+pub const VFIO: &str = "vfio-pci";
+pub const CHELSIO: u16 = 0x1425;
+pub const QLOGIC: u16 = 0x1077;
+
+/// Adds the domain to `03:00.4`. Anything that is not a PCI address gives `None`.
+pub fn full_address(text: &str) -> Option<String> {
+    let fields: Option<Vec<_>> = text.split([':', '.']).map(|field| u32::from_str_radix(field, 16).ok()).collect();
+    match *fields? {
+        [bus, slot, function] => Some(format!("0000:{bus:02x}:{slot:02x}.{function:x}")),
+        [domain, bus, slot, function] => Some(format!("{domain:04x}:{bus:02x}:{slot:02x}.{function:x}")),
+        _ => None,
+    }
+}
+
+/// How many bytes of huge pages are free.
+pub fn free_huge_memory() -> u64 {
+    let sizes = fs::read_dir("/sys/kernel/mm/hugepages").into_iter().flatten().flatten();
+    let free = |size: fs::DirEntry| {
+        let kib: u64 = size.file_name().to_str()?.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
+        Some(1024 * kib * fs::read_to_string(size.path().join("free_hugepages")).ok()?.trim().parse::<u64>().ok()?)
+    };
+    sizes.filter_map(free).sum()
+}
+
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub address: String,
+    pub path: PathBuf,
+}
+
+impl Function {
+    pub fn find(text: &str) -> Result<Self, OpenError> {
+        let function = full_address(text).map(|address| Self { path: Path::new(DEVICES).join(&address), address });
+        function.filter(|function| function.path.exists()).ok_or_else(|| OpenError {
+            errno: libc::ENODEV,
+            message: format!("there is no PCI device {text}; `weft devices` lists the NICs"),
+        })
+    }
+
+    /// Every function in a directory such as [`DEVICES`], in order.
+    pub fn all_in(directory: &Path) -> Vec<Self> {
+        names_in(directory).into_iter().map(|address| Self { path: directory.join(&address), address }).collect()
+    }
+
+    fn read(&self, file: &str) -> Option<String> {
+        fs::read_to_string(self.path.join(file)).ok().map(|text| text.trim().into())
+    }
+
+    fn number(&self, file: &str) -> u32 {
+        self.read(file).and_then(|text| u32::from_str_radix(text.trim_start_matches("0x"), 16).ok()).unwrap_or(0)
+    }
+
+    fn link(&self, file: &str) -> Option<String> {
+        Some(fs::read_link(self.path.join(file)).ok()?.file_name()?.to_string_lossy().into())
+    }
+
+    /// The vendor's number and the device's.
+    pub fn id(&self) -> (u16, u16) {
+        (self.number("vendor") as u16, self.number("device") as u16)
+    }
+
+    pub fn is_network(&self) -> bool {
+        self.number("class") >> 16 == 2
+    }
+
+    pub fn is_virtual_function(&self) -> bool {
+        self.path.join("physfn").exists()
+    }
+
+    pub fn driver(&self) -> Option<String> {
+        self.link("driver")
+    }
+
+    pub fn iommu_group(&self) -> Option<String> {
+        self.link("iommu_group")
+    }
+
+    pub fn numa_node(&self) -> Option<u32> {
+        self.read("numa_node")?.parse().ok()
+    }
+
+    /// Its kernel interfaces. virtio keeps them a level down.
+    pub fn interfaces(&self) -> Vec<String> {
+        let below = names_in(&self.path).into_iter().filter(|name| name.starts_with("virtio"));
+        below.chain([".".into()]).flat_map(|below| names_in(&self.path.join(below).join("net"))).collect()
+    }
+
+    /// Refuses a Chelsio function that DPDK's driver would ignore.
+    pub fn check_function(&self) -> Result<(), OpenError> {
+        match self.address.rsplit_once('.') {
+            Some((slot, function)) if self.id().0 == CHELSIO && function != "4" && !self.is_virtual_function() => {
+                Err(OpenError {
+                    errno: libc::ENODEV,
+                    message: format!(
+                        "function 4 carries all the ports of a Chelsio card; use {slot}.4, with ,port=1 for the second"
+                    ),
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether this user could hand it to DPDK now.
+    pub fn check(&self) -> Result<(), OpenError> {
+        self.check_function()?;
+        let (address, refuse) = (&self.address, |errno, message| Err(OpenError { errno, message }));
+        match (self.driver().as_deref(), self.iommu_group()) {
+            (Some(VFIO), Some(group)) => {
+                let mut nodes =
+                    ["", "noiommu-"].map(|kind| PathBuf::from(format!("/dev/vfio/{kind}{group}"))).into_iter();
+                match nodes.find(|node| node.exists()) {
+                    Some(node) if rustix::fs::access(&node, Access::READ_OK | Access::WRITE_OK).is_ok() => Ok(()),
+                    Some(node) => refuse(
+                        libc::EACCES,
+                        format!("this user may not open {0}; as root, run `chown USER {0}`", node.display()),
+                    ),
+                    None => refuse(libc::ENODEV, format!("/dev/vfio/{group} is missing; pass it into the container")),
+                }
+            }
+            (Some("uio_pci_generic" | "igb_uio"), _) => Ok(()),
+            (driver, _) => refuse(
+                libc::EBUSY,
+                format!("{address} is bound to {}; run `weft bind {address}`", driver.unwrap_or("no driver")),
+            ),
+        }
+    }
+}
+
+fn names_in(directory: &Path) -> Vec<String> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut names: Vec<String> = entries.map(|entry| entry.file_name().to_string_lossy().into()).collect();
+    names.sort();
+    names
+}

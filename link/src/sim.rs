@@ -1,0 +1,229 @@
+//! A simulated Ethernet under a virtual clock. Everything that it does to frames follows from its seed.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use crate::heap::HeapPool;
+use crate::steering::{Port, Rss};
+use crate::{BURST, Frame, Incoming, Instant, Link, LinkEvent, LinkInfo, Outgoing, Sharing};
+
+/// A frame's preamble, check sequence and gap.
+const FRAMING: u64 = 24;
+/// How far ahead of the wire a station may queue, in nanoseconds.
+const TRANSMIT_QUEUE: u64 = 200_000;
+
+/// What the network does to frames. Chances are for each frame, and times are nanoseconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Weather {
+    /// One way.
+    pub delay: u64,
+    /// Each station's rate, or 0 for no limit.
+    pub gigabits: u64,
+    pub loss: f64,
+    /// The chance of losing a run of up to twenty.
+    pub burst_loss: f64,
+    /// The chance of being late, and by how much at most.
+    pub reordering: (f64, u64),
+    pub duplication: f64,
+    /// The chance of one flipped bit behind the Ethernet header.
+    pub corruption: f64,
+    pub partitioned: bool,
+    /// No link can allocate a buffer.
+    pub exhausted: bool,
+}
+
+/// Sees each frame that is sent, and may change it. Returns whether it travels on.
+pub type Tap = Box<dyn FnMut(&mut Vec<u8>) -> bool + Send>;
+
+/// When a frame arrives, its place in the order of sending, and its bytes.
+type Travelling = Reverse<(u64, u64, Vec<u8>)>;
+
+struct Station {
+    mac: [u8; 6],
+    rss: Rss,
+    queues: Vec<BinaryHeap<Travelling>>,
+    events: VecDeque<LinkEvent>,
+    busy_until: u64,
+}
+
+struct State {
+    random: StdRng,
+    weather: Weather,
+    stations: Vec<Station>,
+    tap: Option<Tap>,
+    sent: u64,
+    still_to_lose: u32,
+}
+
+#[derive(Clone)]
+pub struct Network {
+    state: Arc<Mutex<State>>,
+    clock: Arc<AtomicU64>,
+}
+
+impl Network {
+    pub fn new(seed: u64, weather: Weather) -> Self {
+        let random = StdRng::seed_from_u64(seed);
+        let state = State { random, weather, stations: Vec::new(), tap: None, sent: 0, still_to_lose: 0 };
+        Self { state: Arc::new(Mutex::new(state)), clock: Arc::default() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The time, which only the caller moves.
+    pub fn clock(&self) -> &Arc<AtomicU64> {
+        &self.clock
+    }
+
+    pub fn now(&self) -> Instant {
+        Instant(self.clock.load(Ordering::Relaxed))
+    }
+
+    pub fn change_weather(&self, change: impl FnOnce(&mut Weather)) {
+        change(&mut self.state().weather);
+    }
+
+    pub fn set_tap(&self, tap: Option<Tap>) {
+        self.state().tap = tap;
+    }
+
+    /// Plugs in a port that steers by Toeplitz hash. Stations are numbered from 0.
+    pub fn attach(&self, mtu: u16, queues: usize, buffers: usize) -> Port {
+        let mut state = self.state();
+        let (station, rss) = (state.stations.len(), Rss::software(queues));
+        let mac = Self::mac_of(station);
+        let (heaps, events) = (vec![BinaryHeap::new(); queues], VecDeque::new());
+        state.stations.push(Station { mac, rss: rss.clone(), queues: heaps, events, busy_until: 0 });
+        let (addresses, sharing) = (Vec::new(), Sharing::Owned);
+        let info = LinkInfo { mac, mtu, addresses, sharing, buffers, checksums_ipv4: false, checksums_ipv6: false };
+        let link = |queue| {
+            let (network, pool) = (self.clone(), HeapPool::new(mtu, buffers));
+            Box::new(Simulated { network, station, queue, info: info.clone(), pool, lent: vec![], burst: vec![] }) as _
+        };
+        Port { links: (0..queues).map(link).collect(), rss: Some(rss) }
+    }
+
+    pub fn mac_of(station: usize) -> [u8; 6] {
+        [2, 0, 0, 0, 0, station as u8 + 1]
+    }
+
+    /// Has a station's link report an event.
+    pub fn raise(&self, station: usize, event: LinkEvent) {
+        self.state().stations[station].events.push_back(event);
+    }
+
+    /// Delivers a frame from nowhere, now and unharmed.
+    pub fn inject(&self, frame: &[u8]) {
+        self.state().deliver(usize::MAX, frame, self.now().0);
+    }
+
+    /// When a frame next arrives, or a full transmit queue has room.
+    pub fn next_event(&self) -> Instant {
+        let (state, now) = (self.state(), self.now().0);
+        let arrivals = state.stations.iter().flat_map(|station| &station.queues).filter_map(|queue| queue.peek());
+        let room = state.stations.iter().filter_map(|station| station.busy_until.checked_sub(TRANSMIT_QUEUE));
+        Instant(arrivals.map(|frame| frame.0.0).chain(room.filter(|&at| at > now)).min().unwrap_or(u64::MAX))
+    }
+}
+
+impl State {
+    fn send(&mut self, from: usize, mut frame: Vec<u8>, now: u64) {
+        let (weather, station) = (self.weather, &mut self.stations[from]);
+        let on_the_wire = (8 * (frame.len() as u64 + FRAMING)).checked_div(weather.gigabits).unwrap_or(0);
+        station.busy_until = station.busy_until.max(now) + on_the_wire;
+        let arrival = station.busy_until + weather.delay;
+        if self.random.random_bool(weather.burst_loss) {
+            self.still_to_lose = self.random.random_range(2..=20);
+        }
+        let is_lost = weather.partitioned || self.still_to_lose > 0 || self.random.random_bool(weather.loss);
+        self.still_to_lose = self.still_to_lose.saturating_sub(1);
+        if self.tap.as_mut().is_some_and(|tap| !tap(&mut frame)) || is_lost {
+            return;
+        }
+        // ARP has no checksum of its own, and Ethernet's would catch the damage.
+        if self.random.random_bool(weather.corruption) && frame[12..14] != [8, 6] {
+            let at = self.random.random_range(14..frame.len());
+            frame[at] ^= 1 << self.random.random_range(0..8);
+        }
+        for _ in 0..1 + usize::from(self.random.random_bool(weather.duplication)) {
+            let (chance, most) = weather.reordering;
+            let late = if self.random.random_bool(chance) { self.random.random_range(0..=most) } else { 0 };
+            self.deliver(from, &frame, arrival + late);
+        }
+    }
+
+    fn deliver(&mut self, from: usize, frame: &[u8], time: u64) {
+        self.sent += 1;
+        let is_known = self.stations.iter().any(|station| frame.starts_with(&station.mac));
+        for (index, station) in self.stations.iter_mut().enumerate() {
+            if index != from && (!is_known || frame.starts_with(&station.mac)) {
+                let queue = if station.queues.len() > 1 { station.rss.queue_for_frame(frame).unwrap_or(0) } else { 0 };
+                station.queues[queue].push(Reverse((time, self.sent, frame.to_vec())));
+            }
+        }
+    }
+}
+
+struct Simulated {
+    network: Network,
+    station: usize,
+    queue: usize,
+    info: LinkInfo,
+    pool: HeapPool,
+    lent: Vec<Vec<u8>>,
+    burst: Vec<Incoming>,
+}
+
+impl Link for Simulated {
+    fn info(&self) -> &LinkInfo {
+        &self.info
+    }
+
+    fn allocate(&mut self, frames: &mut Vec<Frame>, count: usize) {
+        if !self.network.state().weather.exhausted {
+            self.pool.allocate(frames, count);
+        }
+    }
+
+    fn release(&mut self, frames: &mut Vec<Frame>) {
+        self.pool.release(frames);
+    }
+
+    fn transmit(&mut self, frames: &[Outgoing]) -> usize {
+        let (mut state, now) = (self.network.state(), self.network.now().0);
+        for (sent, frame) in frames.iter().enumerate() {
+            if state.stations[self.station].busy_until > now + TRANSMIT_QUEUE {
+                return sent;
+            }
+            state.send(self.station, frame.bytes().to_vec(), now);
+        }
+        frames.len()
+    }
+
+    fn receive(&mut self) -> &[Incoming] {
+        let (mut state, now) = (self.network.state(), self.network.now().0);
+        let queue = &mut state.stations[self.station].queues[self.queue];
+        self.lent.clear();
+        while self.lent.len() < BURST && queue.peek().is_some_and(|frame| frame.0.0 <= now) {
+            self.lent.extend(queue.pop().map(|frame| frame.0.2));
+        }
+        self.burst.clear();
+        self.burst.extend(self.lent.iter().map(|frame| {
+            // SAFETY: `lent` is left alone until the next call, which ends the loan.
+            unsafe { Incoming::new(NonNull::from(&frame[..]).cast(), frame.len() as u32, false) }
+        }));
+        &self.burst
+    }
+
+    fn poll_event(&mut self, _now: Instant) -> Option<LinkEvent> {
+        (self.queue == 0).then(|| self.network.state().stations[self.station].events.pop_front()).flatten()
+    }
+}

@@ -1,0 +1,7 @@
+//! Sends DPDK's calls for what belongs to the host program to the replacements in `dpdk-sys`.
+
+fn main() {
+    let names = std::env::var("DEP_DPDK_WRAPPED").expect("dpdk-sys lists them");
+    names.split(',').for_each(|name| println!("cargo::rustc-link-arg=-Wl,--wrap={name}"));
+    println!("cargo::rustc-env=WEFT_DPDK_DRIVERS={}", std::env::var("DEP_DPDK_DRIVERS").expect("and those"));
+}

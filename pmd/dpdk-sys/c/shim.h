@@ -1,0 +1,121 @@
+/* DPDK's inline functions and structure layouts, which change with each release, behind an interface that does not.
+ * Functions that return int give 0 or a negated errno, unless they say otherwise. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <rte_alarm.h>
+#include <rte_dev.h>
+#include <rte_eal.h>
+#include <rte_ethdev.h>
+#include <rte_version.h>
+
+#define WEFT_BURST 32
+
+/* port.c */
+
+struct weft_ring_limits {
+	uint16_t min, max, align;
+};
+
+/* The offloads that weft can use. */
+struct weft_offloads {
+	bool rx_checksum, rx_scatter, tx_ip_checksum, tx_tcp_checksum, tx_segmentation;
+};
+
+struct weft_capabilities {
+	const char *driver;
+	struct rte_device *device;
+	uint32_t interface;
+	uint16_t max_mtu, queues, max_segments, table_size;
+	uint8_t key_size;
+	bool hashes_tcp;
+	struct weft_ring_limits rx_ring, tx_ring;
+	struct weft_offloads offloads;
+};
+
+int weft_errno(void);
+/* Returns the number of the device's nth port. */
+int weft_port_find(const char *name, unsigned nth);
+int weft_port_describe(uint16_t port, struct weft_capabilities *out);
+/* With a key, frames are spread over the queues by their TCP 4-tuple. */
+int weft_port_configure(uint16_t port, uint16_t queues, uint16_t mtu, struct weft_offloads offloads, uint8_t *key,
+			uint8_t key_size);
+int weft_queue_setup(uint16_t port, uint16_t queue, uint16_t rx_ring, uint16_t tx_ring, struct rte_mempool *pool);
+/* Asks for this key and table, and overwrites them with those in force. */
+int weft_port_steer(uint16_t port, uint8_t *key, uint8_t key_size, uint16_t *table, uint16_t table_size);
+bool weft_port_is_up(uint16_t port);
+/* Frames that the device had no room for. */
+uint64_t weft_port_drops(uint16_t port);
+/* A last-in, first-out pool of mbufs with `room` bytes after their headroom. Sets weft_errno on failure. */
+struct rte_mempool *weft_pool_create(const char *name, uint32_t count, uint32_t cache, uint16_t room, int socket);
+
+/* burst.c */
+
+struct weft_queue {
+	uint16_t port, index;
+	/* Whichever thread runs a burst poses as this lcore, and so gets the queue's own mempool caches. */
+	uint32_t lcore;
+	struct rte_mempool *pool;
+	/* Set for a driver that has copied a frame when its burst returns: mbufs to point at plain memory. */
+	struct rte_mbuf *envelopes;
+	/* Room for a burst of frames of up to `room` bytes that arrived in pieces. */
+	uint8_t *gathered;
+	uint32_t room;
+	/* The most frames to take at once. */
+	uint16_t burst;
+	/* Bursts run only while this is the current weft_epoch. */
+	uint32_t epoch;
+	bool trust_checksums, ask_ip_checksum;
+	uint16_t lent;
+	struct rte_mbuf *received[WEFT_BURST];
+};
+
+struct weft_buffer {
+	uint8_t *data;
+	struct rte_mbuf *mbuf;
+};
+
+struct weft_incoming {
+	uint8_t *data;
+	uint32_t len;
+	bool verified;
+};
+
+struct weft_outgoing {
+	struct weft_buffer buffer;
+	uint16_t len;
+	/* The sizes of the headers, if the device is to finish the TCP checksum. */
+	uint8_t ethernet, ip;
+	/* How many of the next frames leave with this one as a single large segment. */
+	uint8_t merged;
+};
+
+/* Returns WEFT_BURST mbufs, to be given to free(), that nothing happens to when a driver frees them. */
+struct rte_mbuf *weft_envelopes_create(void);
+/* Gets all or none, the most recently used first. At most WEFT_BURST. */
+bool weft_allocate(struct weft_queue *queue, struct weft_buffer *out, uint16_t count);
+void weft_release(struct weft_queue *queue, struct rte_mbuf *mbuf);
+/* Returns how many of at most WEFT_BURST frames were taken. */
+uint16_t weft_transmit(struct weft_queue *queue, const struct weft_outgoing *frames, uint16_t count);
+/* Frees the previous burst and returns the size of the next. Frames beyond `room` are dropped. */
+uint16_t weft_receive(struct weft_queue *queue, struct weft_incoming *out);
+
+/* How many times a memif peer has gone. */
+uint32_t weft_epoch(void);
+
+/* guest.c */
+
+/* Receives all that DPDK prints. */
+void weft_set_output(void (*output)(const char *text, size_t len));
+/* Cuts this thread's sleeps short, for the tenth of a second that the EAL spends timing the TSC. */
+void weft_set_hurry(bool hurry);
+
+/* descriptors.c */
+
+/* Moves the descriptors that queues of a kernel interface were opened on, oldest first, to `out`. */
+size_t weft_take_queue_descriptors(int *out, size_t capacity);
+/* Closes DPDK's sockets and devices in a forked child. */
+void weft_close_descriptors(void);

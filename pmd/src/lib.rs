@@ -1,0 +1,33 @@
+//! `libweft-pmd.so`: DPDK ports as links.
+//!
+//! `quirks` knows the drivers, `plan` turns what a port reports into a configuration, `eal` and `port` carry that out,
+//! and `queue` moves the frames.
+
+mod carrier;
+mod eal;
+mod plan;
+mod port;
+mod queue;
+mod quirks;
+mod segmentation;
+
+use std::ffi::CStr;
+
+use weft_link::dpdk::{Driver, fingerprint};
+
+static DRIVER: Driver = Driver { open: port::open, has_driver, version };
+
+/// The library's one export.
+#[unsafe(no_mangle)]
+pub extern "C" fn weft_pmd_driver(callers_fingerprint: u64) -> Option<&'static Driver> {
+    (callers_fingerprint == fingerprint()).then_some(&DRIVER)
+}
+
+fn has_driver(name: &str) -> bool {
+    env!("WEFT_DPDK_DRIVERS").split(',').any(|driver| name.starts_with(driver))
+}
+
+fn version() -> String {
+    // SAFETY: it returns a constant string.
+    unsafe { CStr::from_ptr(dpdk_sys::rte_version()) }.to_string_lossy().into()
+}

@@ -1,0 +1,175 @@
+//! From what a port can do to how it is configured.
+
+use dpdk_sys::{weft_capabilities, weft_offloads, weft_ring_limits};
+use weft_link::dpdk::Device;
+use weft_link::steering::Rss;
+use weft_link::{BURST, FRAME_OVERHEAD};
+
+use crate::quirks::Quirks;
+
+/// How many frames an engine may keep for retransmission.
+pub const BUFFERS: usize = 4096;
+const RING: u16 = 1024;
+pub const CACHE: u32 = 4 * BURST as u32;
+/// What DPDK adds to each mbuf's room.
+const MBUF_OVERHEAD: u64 = 384;
+/// qede takes no more in a packet without segmentation, and some drivers state no limit at all.
+const MAX_CHAIN: u16 = 17;
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub queues: u16,
+    /// What the driver is told.
+    pub mtu: u16,
+    pub rx_ring: u16,
+    pub tx_ring: u16,
+    pub offloads: weft_offloads,
+    pub checksums_ipv6: bool,
+    /// The most frames that leave as one large segment.
+    pub merge_limit: usize,
+    pub rss: Option<Rss>,
+}
+
+/// One queue's mbufs. They are sized before the EAL starts, as it cannot grow without huge pages.
+#[derive(Clone, Copy, Debug)]
+pub struct PoolSize {
+    pub count: u32,
+    pub room: u16,
+}
+
+impl PoolSize {
+    pub fn new(device: &Device, quirks: &Quirks, mtu: u16) -> Self {
+        let needed = match mtu {
+            ..=1500 => 2048,
+            _ if quirks.copies => (mtu + FRAME_OVERHEAD as u16).next_multiple_of(64),
+            // NICs choose among a few sizes of buffer. cxgbe has none between 1500 and 9000 bytes.
+            _ => 10240,
+        };
+        let in_use = if quirks.copies { 0 } else { BUFFERS as u32 + 2 * u32::from(RING) + quirks.hoard };
+        Self { count: in_use + 4 * CACHE, room: quirks.room.map_or(needed, |room| room(device)) }
+    }
+
+    pub fn bytes(self) -> u64 {
+        // No object may cross a page unless it is larger than one.
+        u64::from(self.count) * (u64::from(self.room) + MBUF_OVERHEAD).next_multiple_of(4096)
+    }
+}
+
+impl Plan {
+    /// Fails with the largest MTU, if `mtu` is above that.
+    pub fn new(port: &weft_capabilities, quirks: &Quirks, mtu: u16, queues: usize) -> Result<Self, u16> {
+        if mtu > port.max_mtu && !quirks.understates_mtu {
+            return Err(port.max_mtu);
+        }
+        let can = port.offloads;
+        let tx_tcp_checksum = can.tx_tcp_checksum && (can.tx_ip_checksum || !quirks.couples_checksums);
+        let tx_segmentation = can.tx_segmentation && can.tx_ip_checksum && tx_tcp_checksum;
+        let tx_ip_checksum = tx_segmentation || tx_tcp_checksum && quirks.couples_checksums;
+        let rx_scatter = can.rx_scatter && mtu > 1500;
+        let chain = if port.max_segments == 0 { MAX_CHAIN } else { port.max_segments.min(MAX_CHAIN) };
+
+        let used = queues.min(port.queues.into()).min(quirks.max_queues).max(1);
+        // A key must cover two IPv6 addresses, two ports and the hash's own 32 bits.
+        let can_steer = used == queues && used > 1 && port.hashes_tcp && port.key_size >= 40 && port.table_size > 0;
+        Ok(Self {
+            queues: used as u16,
+            mtu: mtu.min(port.max_mtu),
+            rx_ring: ring(port.rx_ring),
+            tx_ring: ring(port.tx_ring),
+            offloads: weft_offloads { rx_scatter, tx_ip_checksum, tx_tcp_checksum, tx_segmentation, ..can },
+            checksums_ipv6: tx_tcp_checksum && !quirks.couples_checksums,
+            // The headers take an mbuf of their own.
+            merge_limit: if tx_segmentation { usize::from(chain) - 1 } else { 1 },
+            rss: can_steer.then(|| Rss::even(used, port.key_size.into(), port.table_size.into())),
+        })
+    }
+}
+
+fn ring(limits: weft_ring_limits) -> u16 {
+    let size = RING.max(limits.min).next_multiple_of(limits.align.max(1));
+    if limits.max == 0 { size } else { size.min(limits.max) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::quirks::{CXGBE, QEDE};
+
+    const EVERY_OFFLOAD: weft_offloads = weft_offloads {
+        rx_checksum: true,
+        rx_scatter: true,
+        tx_ip_checksum: true,
+        tx_tcp_checksum: true,
+        tx_segmentation: true,
+    };
+
+    /// As `cxgbe_dev_info_get` reports a two-port card.
+    fn cxgbe() -> weft_capabilities {
+        let ring = weft_ring_limits { min: 128, max: 4096, align: 1 };
+        let (rx_ring, tx_ring, offloads) = (ring, ring, EVERY_OFFLOAD);
+        let (max_mtu, queues, table_size, key_size) = (9000, 32, 64, 40);
+        weft_capabilities {
+            max_mtu,
+            queues,
+            table_size,
+            key_size,
+            hashes_tcp: true,
+            rx_ring,
+            tx_ring,
+            offloads,
+            ..Default::default()
+        }
+    }
+
+    /// As `qede_dev_info_get` reports a physical function.
+    fn qede() -> weft_capabilities {
+        let rx_ring = weft_ring_limits { min: 128, max: 32768, align: 128 };
+        let tx_ring = weft_ring_limits { min: 256, max: 32768, align: 256 };
+        weft_capabilities { max_mtu: 9654, max_segments: 255, table_size: 128, rx_ring, tx_ring, ..cxgbe() }
+    }
+
+    #[test]
+    fn cxgbe_offloads_checksums_over_ipv4_alone_and_sends_at_once() {
+        let plan = Plan::new(&cxgbe(), &CXGBE, 9000, 4).unwrap();
+        assert!(plan.offloads.tx_tcp_checksum && plan.offloads.tx_ip_checksum && !plan.checksums_ipv6);
+        assert!(plan.offloads.rx_scatter && plan.offloads.rx_checksum);
+        assert_eq!((plan.queues, plan.rx_ring, plan.tx_ring, plan.merge_limit), (4, 1024, 1024, 16));
+        assert_eq!(plan.rss.unwrap().table[..6], [0, 1, 2, 3, 0, 1]);
+
+        for (given, passed) in [
+            ("03:00.4", "0000:03:00.4,tx_mode_latency=1"),
+            ("0000:03:00.4,tx_mode_latency=0", "0000:03:00.4,tx_mode_latency=0"),
+        ] {
+            let mut device = Device::parse(given);
+            (CXGBE.arguments)(&mut device, 1500, 1);
+            assert_eq!(device.to_string(), passed);
+        }
+    }
+
+    #[test]
+    fn qede_gets_rings_that_are_powers_of_two_and_short_chains() {
+        let plan = Plan::new(&qede(), &QEDE, 1500, 8).unwrap();
+        assert!(plan.rx_ring.is_power_of_two() && plan.tx_ring.is_power_of_two() && plan.tx_ring >= 256);
+        assert!(plan.checksums_ipv6 && !plan.offloads.rx_scatter && plan.merge_limit < 17);
+        assert_eq!(plan.rss.map(|rss| (rss.key.len(), rss.table.len())), Some((40, 128)));
+    }
+
+    #[test]
+    fn the_pool_outlasts_a_driver_that_never_frees_what_it_sent() {
+        let (plan, pool) =
+            (Plan::new(&cxgbe(), &CXGBE, 9000, 1).unwrap(), PoolSize::new(&Device::parse("03:00.4"), &CXGBE, 9000));
+        assert!(pool.count as usize >= usize::from(plan.rx_ring + plan.tx_ring) + BUFFERS + 2 * BURST);
+        assert!(pool.room >= 9022);
+    }
+
+    #[test]
+    fn what_a_port_lacks_is_left_to_software() {
+        let small = weft_ring_limits { min: 32, max: 256, align: 8 };
+        let port = weft_capabilities { max_mtu: 1500, queues: 2, rx_ring: small, ..Default::default() };
+        let plan = Plan::new(&port, &QEDE, 1500, 4).unwrap();
+        assert!(!plan.offloads.tx_tcp_checksum && !plan.offloads.rx_checksum && plan.rss.is_none());
+        assert_eq!((plan.queues, plan.rx_ring, plan.merge_limit), (2, 256, 1));
+        assert_eq!(Plan::new(&port, &QEDE, 9000, 1).err(), Some(1500));
+        assert!(Plan::new(&cxgbe(), &CXGBE, 1500, 33).unwrap().rss.is_none());
+    }
+}

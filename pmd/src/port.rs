@@ -1,0 +1,199 @@
+//! Opens a port: the EAL, the device, its queues, and then the start.
+
+use std::ffi::{CStr, CString};
+use std::io;
+use std::sync::{Mutex, PoisonError};
+
+use dpdk_sys::*;
+use weft_link::dpdk::{Device, Options};
+use weft_link::steering::{Port, Rss};
+use weft_link::{Link, LinkInfo, OpenError, Sharing};
+
+use crate::carrier::{self, Carrier};
+use crate::eal;
+use crate::plan::{BUFFERS, CACHE, Plan, PoolSize};
+use crate::queue::Queue;
+use crate::quirks::Quirks;
+
+const ANY_NODE: i32 = -1;
+
+pub fn open(options: &Options, log: fn(&str)) -> Result<Port, OpenError> {
+    /// The answer to every later call, because the EAL starts only once.
+    static SPENT: Mutex<Option<OpenError>> = Mutex::new(None);
+    let mut spent = SPENT.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(error) = &*spent {
+        return Err(error.clone());
+    }
+    let options = options.clone();
+    let thread = weft_link::spawn_quietly("weft-eal", move || Opening::new(&options).open(&options, log));
+    let result = thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| {
+        Err(OpenError { errno: libc::EAGAIN, message: "cannot start a thread for DPDK; check `ulimit -u`".into() })
+    });
+    let message =
+        "a process that has used a DPDK link keeps it, also against its children; fork first, or use `weft switch`";
+    *spent = Some(result.as_ref().err().cloned().unwrap_or(OpenError { errno: libc::EBUSY, message: message.into() }));
+    result
+}
+
+struct Opening {
+    device: Device,
+    /// Which of the function's ports to use.
+    nth: u32,
+    quirks: Quirks,
+    pool: PoolSize,
+}
+
+impl Opening {
+    fn new(options: &Options) -> Self {
+        let mut device = Device::parse(&options.device);
+        let nth = device.get("port").filter(|_| device.is_pci()).map(|port| port.parse().unwrap_or(u32::MAX));
+        if nth.is_some() {
+            device.remove("port");
+        }
+        let quirks = Quirks::of(&device);
+        (quirks.arguments)(&mut device, options.mtu, options.queues);
+        Self { pool: PoolSize::new(&device, &quirks, options.mtu), device, nth: nth.unwrap_or(0), quirks }
+    }
+
+    fn open(&self, options: &Options, log: fn(&str)) -> Result<Port, OpenError> {
+        let name = &self.device.name;
+        if !self.device.is_pci() && !crate::has_driver(name) {
+            let message =
+                format!("DPDK has no driver for {name}; give a PCI address, net_memif, net_af_packet or net_af_xdp");
+            return Err(OpenError { errno: libc::ENODEV, message });
+        }
+        let memory = self.pool.bytes() * options.queues.min(self.quirks.max_queues) as u64;
+        let started = eal::start(&eal::arguments(&self.device, memory, &options.eal), !self.device.is_pci(), log);
+        started.map_err(|errno| self.failure("DPDK cannot start for", errno))?;
+        let (port, capabilities) = self.find()?;
+        let plan = Plan::new(&capabilities, &self.quirks, options.mtu, options.queues).map_err(|most| OpenError {
+            errno: libc::EINVAL,
+            message: format!("{name} cannot carry an MTU of {}; give --mtu {most} or less", options.mtu),
+        })?;
+        let pools = self.configure(port, &plan)?;
+        self.start(port)?;
+        let rss = plan.rss.clone().and_then(|rss| steer(port, rss));
+        // SAFETY: a driver's name is a constant string.
+        log(&format!("{:?} on {name}: {plan:?}", unsafe { CStr::from_ptr(capabilities.driver) }));
+
+        let info = LinkInfo {
+            mac: self.mac(port),
+            mtu: options.mtu,
+            addresses: Vec::new(),
+            sharing: Sharing::Owned,
+            buffers: BUFFERS,
+            checksums_ipv4: plan.offloads.tx_tcp_checksum,
+            checksums_ipv6: plan.checksums_ipv6,
+        };
+        let mut descriptors = [0; 1];
+        // SAFETY: it writes at most that many.
+        let has_descriptor = unsafe { weft_take_queue_descriptors(descriptors.as_mut_ptr(), 1) } == 1;
+        let descriptor = (has_descriptor && self.quirks.is_kernel && options.queues == 1).then_some(descriptors[0]);
+        let links = (0..).zip(pools).map(|(index, pool)| {
+            let carrier = (index == 0).then(|| Carrier::new(port, &self.device, &self.quirks));
+            let queue = Queue::new((port, index), pool, &plan, &self.quirks, info.clone(), carrier, descriptor);
+            queue.map(|queue| Box::new(queue) as Box<dyn Link>)
+        });
+        let links = links.collect::<io::Result<_>>();
+        Ok(Port { links: links.map_err(|error| self.failure("cannot watch", error.raw_os_error().unwrap_or(0)))?, rss })
+    }
+
+    fn find(&self) -> Result<(u16, weft_capabilities), OpenError> {
+        let text = |text: String| CString::new(text).unwrap_or_default();
+        let mut capabilities = weft_capabilities::default();
+        // SAFETY: the strings end in a NUL, and the EAL has started.
+        unsafe {
+            if !self.device.is_pci() {
+                self.check("cannot open", rte_dev_probe(text(self.device.to_string()).as_ptr()))?;
+            }
+            let port = weft_port_find(text(self.device.name.clone()).as_ptr(), self.nth);
+            self.check("there is no such port on", port.min(0))?;
+            self.check("cannot query", weft_port_describe(port as u16, &raw mut capabilities))?;
+            Ok((port as u16, capabilities))
+        }
+    }
+
+    fn configure(&self, port: u16, plan: &Plan) -> Result<Vec<*mut rte_mempool>, OpenError> {
+        let mut key = plan.rss.as_ref().map(|rss| rss.key.clone().leak());
+        let (key, key_size) = key.as_mut().map_or((std::ptr::null_mut(), 0), |key| (key.as_mut_ptr(), key.len() as u8));
+        // SAFETY: the port exists and is stopped, and the key lives for ever.
+        unsafe {
+            self.check(
+                "cannot configure",
+                weft_port_configure(port, plan.queues, plan.mtu, plan.offloads, key, key_size),
+            )?;
+            let queue = |index| {
+                let name = CString::new(format!("weft{index}")).unwrap_or_default();
+                let create = |node| {
+                    Some(weft_pool_create(name.as_ptr(), self.pool.count, CACHE, self.pool.room, node))
+                        .filter(|pool| !pool.is_null())
+                };
+                let pool = create(rte_eth_dev_socket_id(port)).or_else(|| create(ANY_NODE));
+                let pool = pool.ok_or_else(|| self.failure("there is no memory for", weft_errno()))?;
+                self.check("cannot set up a queue of", weft_queue_setup(port, index, plan.rx_ring, plan.tx_ring, pool))
+                    .map(|()| pool)
+            };
+            let pools = (0..plan.queues).map(queue).collect();
+            // Some NICs go by the configuration, and others need this call.
+            if self.device.is_pci() && plan.mtu > 1500 {
+                rte_eth_dev_set_mtu(port, plan.mtu);
+            }
+            pools
+        }
+    }
+
+    fn start(&self, port: u16) -> Result<(), OpenError> {
+        if self.quirks.has_peer && self.device.get("role") != Some("server") {
+            carrier::keep_dialling(port);
+            return Ok(());
+        }
+        // SAFETY: the port is configured.
+        unsafe {
+            self.check("cannot start", rte_eth_dev_start(port))?;
+            // For neighbour discovery. A driver that lacks the call filters nothing.
+            rte_eth_allmulticast_enable(port);
+        }
+        Ok(())
+    }
+
+    fn mac(&self, port: u16) -> [u8; 6] {
+        let mut mac = rte_ether_addr::default();
+        // SAFETY: the port exists.
+        unsafe { rte_eth_macaddr_get(port, &raw mut mac) };
+        mac.addr_bytes[5] ^= u8::from(self.quirks.shares_mac);
+        mac.addr_bytes
+    }
+
+    fn check(&self, step: &str, status: i32) -> Result<(), OpenError> {
+        if status < 0 { Err(self.failure(step, -status)) } else { Ok(()) }
+    }
+
+    fn failure(&self, step: &str, errno: i32) -> OpenError {
+        let (name, said) = (&self.device.name, eal::complaints());
+        let (errno, cure) = match said.to_lowercase() {
+            said if said.contains("in use") => {
+                (libc::EADDRINUSE, "another process has it; end that, or choose another".into())
+            }
+            said if said.contains("busy") => {
+                (libc::EBUSY, "another process has it; end that, or share it with `weft switch`".into())
+            }
+            said if said.contains("not permitted") => {
+                (libc::EPERM, "run as root, or grant CAP_NET_RAW and CAP_NET_ADMIN".into())
+            }
+            _ => (
+                if errno > 1 { errno } else { libc::ENODEV },
+                format!("check --link and --eal, or run `weft doctor --link {name}`"),
+            ),
+        };
+        let cause = if said.is_empty() { io::Error::from_raw_os_error(errno).to_string() } else { said };
+        OpenError { errno, message: format!("{step} {name} ({cause}); {cure}") }
+    }
+}
+
+/// The rule that is in force, if the driver lets us set or read it.
+fn steer(port: u16, mut rss: Rss) -> Option<Rss> {
+    let (key_size, table_size) = (rss.key.len() as u8, rss.table.len() as u16);
+    // SAFETY: the sizes are those of the arrays.
+    (unsafe { weft_port_steer(port, rss.key.as_mut_ptr(), key_size, rss.table.as_mut_ptr(), table_size) } == 0)
+        .then_some(rss)
+}

@@ -1,0 +1,214 @@
+//! One receive and one transmit queue of a port, as a link.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::ptr::{self, NonNull};
+
+use dpdk_sys::*;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use weft_link::{
+    BURST, Checksum, FRAME_OVERHEAD, Frame, HeapPool, Incoming, Instant, Link, LinkCounters, LinkEvent, LinkInfo,
+    Outgoing,
+};
+
+use crate::carrier::Carrier;
+use crate::plan::Plan;
+use crate::quirks::Quirks;
+use crate::segmentation;
+
+/// A driver that copies takes about this much at a time, so that it is still in cache when it is read.
+const COPIED_BURST_BYTES: usize = 64 << 10;
+
+pub struct Queue {
+    raw: weft_queue,
+    info: LinkInfo,
+    /// For a driver that copies.
+    heap: Option<HeapPool>,
+    merge_limit: usize,
+    is_kernel: bool,
+    burst: Vec<Incoming>,
+    _gathered: Vec<u8>,
+    /// The first queue watches it for all.
+    carrier: Option<Carrier>,
+    /// An epoll instance, and the queue's descriptor. That is in it only until it next turns readable.
+    doorbell: Option<(OwnedFd, RawFd)>,
+}
+
+// SAFETY: a DPDK queue may be used by any thread, one at a time.
+unsafe impl Send for Queue {}
+
+impl Queue {
+    pub fn new(
+        (port, index): (u16, u16),
+        pool: *mut rte_mempool,
+        plan: &Plan,
+        quirks: &Quirks,
+        info: LinkInfo,
+        carrier: Option<Carrier>,
+        descriptor: Option<RawFd>,
+    ) -> io::Result<Self> {
+        let room = usize::from(info.mtu) + FRAME_OVERHEAD;
+        let mut gathered = vec![0; BURST * room];
+        let raw = weft_queue {
+            port,
+            index,
+            lcore: 1 + u32::from(index),
+            pool,
+            // SAFETY: it only allocates.
+            envelopes: if quirks.copies { unsafe { weft_envelopes_create() } } else { ptr::null_mut() },
+            gathered: gathered.as_mut_ptr(),
+            room: room as u32,
+            burst: if quirks.copies { (COPIED_BURST_BYTES / room).clamp(8, BURST) } else { BURST } as u16,
+            // Until the peer has come.
+            epoch: if quirks.has_peer { u32::MAX } else { 0 },
+            trust_checksums: plan.offloads.rx_checksum,
+            ask_ip_checksum: quirks.couples_checksums,
+            ..Default::default()
+        };
+        let watch = |descriptor| {
+            let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+            epoll::add(&poller, borrow(descriptor), EventData::new_u64(0), EventFlags::ONESHOT)?;
+            Ok::<_, io::Error>((poller, descriptor))
+        };
+        Ok(Self {
+            heap: (!raw.envelopes.is_null()).then(|| HeapPool::new(info.mtu, info.buffers)),
+            raw,
+            info,
+            merge_limit: plan.merge_limit,
+            is_kernel: quirks.is_kernel,
+            burst: Vec::with_capacity(BURST),
+            _gathered: gathered,
+            carrier,
+            doorbell: descriptor.map(watch).transpose()?,
+        })
+    }
+
+    /// A system call in a burst must not become the point at which the program's thread is cancelled.
+    #[inline(always)]
+    fn uncancelled<R>(&mut self, burst: impl FnOnce(&mut weft_queue) -> R) -> R {
+        unsafe extern "C" {
+            safe fn pthread_setcancelstate(state: i32, previous: &mut i32) -> i32;
+        }
+        const PTHREAD_CANCEL_DISABLE: i32 = 1;
+        let mut state = 0;
+        if self.is_kernel {
+            pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state);
+        }
+        let result = burst(&mut self.raw);
+        if self.is_kernel {
+            pthread_setcancelstate(state, &mut 0);
+        }
+        result
+    }
+
+    fn transmit_burst(&mut self, frames: &[Outgoing]) -> usize {
+        let mut raw = [MaybeUninit::<weft_outgoing>::uninit(); BURST];
+        let mut joined_until = 0;
+        for (index, (frame, raw)) in frames.iter().zip(&mut raw).enumerate() {
+            let may_lead = self.merge_limit > 1 && index >= joined_until;
+            let merged = if may_lead { segmentation::followers(&frames[index..], self.merge_limit) } else { 0 };
+            joined_until = joined_until.max(index + 1 + merged);
+            let (ethernet, ip) =
+                if let Checksum::Device { ethernet, ip } = frame.checksum() { (ethernet, ip) } else { (0, 0) };
+            let buffer = weft_buffer { data: frame.bytes().as_ptr().cast_mut(), mbuf: frame.token() as *mut rte_mbuf };
+            raw.write(weft_outgoing { buffer, len: frame.bytes().len() as u16, ethernet, ip, merged: merged as u8 });
+        }
+        // SAFETY: that many are filled in, and each names one of this queue's buffers.
+        self.uncancelled(|queue| unsafe { weft_transmit(queue, raw.as_ptr().cast(), frames.len() as u16) }).into()
+    }
+}
+
+fn borrow(descriptor: RawFd) -> BorrowedFd<'static> {
+    // SAFETY: the port is never closed.
+    unsafe { BorrowedFd::borrow_raw(descriptor) }
+}
+
+impl Link for Queue {
+    fn info(&self) -> &LinkInfo {
+        &self.info
+    }
+
+    fn allocate(&mut self, frames: &mut Vec<Frame>, count: usize) {
+        if let Some(heap) = &mut self.heap {
+            return heap.allocate(frames, count);
+        }
+        let mut buffers = [weft_buffer::default(); BURST];
+        let buffers = &mut buffers[..count.min(BURST)];
+        // SAFETY: it fills in that many, each a fresh mbuf with at least `room` bytes.
+        unsafe {
+            if weft_allocate(&raw mut self.raw, buffers.as_mut_ptr(), buffers.len() as u16) {
+                let frame = |buffer: &weft_buffer| {
+                    Frame::new(NonNull::new_unchecked(buffer.data), self.raw.room, buffer.mbuf as usize)
+                };
+                frames.extend(buffers.iter().rev().map(frame));
+            }
+        }
+    }
+
+    fn release(&mut self, frames: &mut Vec<Frame>) {
+        match &mut self.heap {
+            Some(heap) => heap.release(frames),
+            // SAFETY: the token is the mbuf, and this drops the frame's own reference.
+            None => frames
+                .drain(..)
+                .for_each(|frame| unsafe { weft_release(&raw mut self.raw, frame.token() as *mut rte_mbuf) }),
+        }
+    }
+
+    fn transmit(&mut self, frames: &[Outgoing]) -> usize {
+        if self.carrier.as_ref().is_some_and(Carrier::is_down) {
+            return frames.len();
+        }
+        let mut sent = 0;
+        for burst in frames.chunks(BURST) {
+            let count = self.transmit_burst(burst);
+            sent += count;
+            if count < burst.len() {
+                break;
+            }
+        }
+        sent
+    }
+
+    fn receive(&mut self) -> &[Incoming] {
+        let mut raw = [MaybeUninit::<weft_incoming>::uninit(); BURST];
+        self.burst.clear();
+        // SAFETY: it fills in that many, whose bytes stay until the next call.
+        unsafe {
+            let count = self.uncancelled(|queue| weft_receive(queue, raw.as_mut_ptr().cast()));
+            let frames = raw[..count.into()].iter().map(|frame| frame.assume_init());
+            self.burst.extend(
+                frames.map(|frame| Incoming::new(NonNull::new_unchecked(frame.data), frame.len, frame.verified)),
+            );
+        }
+        &self.burst
+    }
+
+    fn poll_event(&mut self, now: Instant) -> Option<LinkEvent> {
+        self.carrier.as_mut()?.poll(now, &mut self.raw.epoch)
+    }
+
+    fn doorbell(&self) -> Option<BorrowedFd<'_>> {
+        self.doorbell.as_ref().map(|(poller, _)| poller.as_fd())
+    }
+
+    fn arm_doorbell(&mut self) -> bool {
+        // The socket of an interface that is down reports an error for ever.
+        let is_down = self.carrier.as_ref().is_some_and(Carrier::is_down);
+        self.doorbell.as_ref().filter(|_| !is_down).is_none_or(|(poller, descriptor)| {
+            epoll::modify(poller, borrow(*descriptor), EventData::new_u64(0), EventFlags::IN | EventFlags::ONESHOT)
+                .is_ok()
+        })
+    }
+
+    fn answer_doorbell(&mut self) {
+        if let Some((poller, _)) = &self.doorbell {
+            let _ = epoll::wait(poller, &mut [MaybeUninit::uninit()], Some(&Default::default()));
+        }
+    }
+
+    fn counters(&mut self) -> LinkCounters {
+        LinkCounters { dropped: self.carrier.as_ref().map_or(0, |carrier| carrier.drops), handed_over: 0 }
+    }
+}

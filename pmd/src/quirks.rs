@@ -1,0 +1,113 @@
+//! What each driver needs that it does not report. The facts are from DPDK 22.11's source.
+
+use weft_link::FRAME_OVERHEAD;
+use weft_link::dpdk::{Device, pci};
+
+/// About how many bytes a memif ring holds. It is the only queue on that link, so it bounds both the delay behind bulk
+/// data and the memory that has to stay in cache.
+const MEMIF_RING_BYTES: usize = 512 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Quirks {
+    /// Adds device arguments, given the MTU and the number of queues.
+    pub arguments: fn(&mut Device, u16, usize),
+    /// It has copied a frame when its burst returns, so frames need not be mbufs.
+    pub copies: bool,
+    /// Its bursts make system calls, and each queue has a descriptor that announces frames.
+    pub is_kernel: bool,
+    /// It advertises 1500, and carries whatever its buffers hold.
+    pub understates_mtu: bool,
+    /// Its link is one other process, which may come and go.
+    pub has_peer: bool,
+    /// The kernel's end has the port's MAC address too, so we take another.
+    pub shares_mac: bool,
+    /// It fills in TCP checksums only when asked for IPv4's too, which rules out IPv6.
+    pub couples_checksums: bool,
+    /// The room in each mbuf, where the driver dictates it.
+    pub room: Option<fn(&Device) -> u16>,
+    /// Beyond its rings, how many mbufs it keeps for itself.
+    pub hoard: u32,
+    pub max_queues: usize,
+}
+
+/// For every driver that is not listed. Both cxgbe and qede may hold a sent mbuf until its descriptor is used again,
+/// which is why each pool has a whole transmit ring to spare and nothing waits for an mbuf.
+const PLAIN: Quirks = Quirks {
+    arguments: |_, _, _| {},
+    copies: false,
+    is_kernel: false,
+    understates_mtu: false,
+    has_peer: false,
+    shares_mac: false,
+    couples_checksums: false,
+    room: None,
+    hoard: 0,
+    max_queues: usize::MAX,
+};
+
+pub const CXGBE: Quirks = Quirks {
+    // Otherwise a short burst waits for a timer, to be coalesced.
+    arguments: |device, _, _| device.suggest("tx_mode_latency", 1),
+    couples_checksums: true,
+    ..PLAIN
+};
+
+/// Its limits on segments and rings are the ones it reports. `weft doctor` looks for its firmware file.
+pub const QEDE: Quirks = PLAIN;
+
+const MEMIF: Quirks = Quirks {
+    arguments: |device, mtu, _| {
+        // A frame must never be chained. An odd number of cache lines spreads the headers over the cache's sets.
+        let size = ((usize::from(mtu) + FRAME_OVERHEAD).div_ceil(64) | 1) * 64;
+        device.suggest("bsize", size);
+        device.suggest("rsize", (MEMIF_RING_BYTES / size).next_power_of_two().ilog2());
+    },
+    copies: true,
+    understates_mtu: true,
+    has_peer: true,
+    // A queue that the peer lacks would share the first one's ring.
+    max_queues: 1,
+    ..PLAIN
+};
+
+const AF_PACKET: Quirks = Quirks {
+    arguments: |device, mtu, queues| {
+        let size = (usize::from(mtu) + 128).next_power_of_two();
+        device.suggest("qpairs", queues);
+        device.suggest("framesz", size);
+        device.suggest("blocksz", size.max(64 << 10));
+        device.suggest("framecnt", 2048);
+    },
+    copies: true,
+    is_kernel: true,
+    understates_mtu: true,
+    // It copies whatever fits its own frames, without a look at the mbuf.
+    room: Some(|device| device.get("framesz").and_then(|size| size.parse().ok()).unwrap_or(u16::MAX - 128)),
+    ..PLAIN
+};
+
+const AF_XDP: Quirks = Quirks {
+    arguments: |device, _, _| device.suggest("busy_budget", 0),
+    is_kernel: true,
+    // An mbuf with its headers is one page of the socket's memory.
+    room: Some(|_| 4096 - 320),
+    hoard: 6144,
+    ..PLAIN
+};
+
+const TAP: Quirks = Quirks { is_kernel: true, shares_mac: true, ..PLAIN };
+
+impl Quirks {
+    pub fn of(device: &Device) -> Self {
+        let is = |driver| device.name.starts_with(driver);
+        match pci::Function::find(&device.name).map(|function| function.id().0) {
+            Ok(pci::CHELSIO) => CXGBE,
+            Ok(pci::QLOGIC) => QEDE,
+            _ if is("net_memif") => Self { copies: device.get("zero-copy") != Some("yes"), ..MEMIF },
+            _ if is("net_af_packet") => AF_PACKET,
+            _ if is("net_af_xdp") => AF_XDP,
+            _ if is("net_tap") => TAP,
+            _ => PLAIN,
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Finds runs of frames that a NIC can cut from one large segment (TSO). It cuts them exactly where they were joined,
+//! so each segment still holds whole FPDUs.
+
+use weft_link::{Checksum, Outgoing};
+
+const IP_SIZE: usize = 20;
+/// Flags that a NIC copies to every segment, or to the last.
+const ACK_PSH_ECE: u8 = 0x58;
+const MAX_PACKET: usize = 0xffff;
+
+struct Parts<'a> {
+    /// What a NIC repeats: everything but lengths, checksums and the sequence number.
+    fixed: [&'a [u8]; 5],
+    seq: u32,
+    headers: usize,
+    payload: usize,
+}
+
+fn parts(frame: &Outgoing) -> Option<Parts<'_>> {
+    let Checksum::Device { ethernet, ip: 20 } = frame.checksum() else { return None };
+    let (bytes, ip) = (frame.bytes(), usize::from(ethernet));
+    let tcp = bytes.get(ip + IP_SIZE..).filter(|tcp| tcp.len() > 20 && tcp[13] & !ACK_PSH_ECE == 0)?;
+    let (size, seq) = (4 * usize::from(tcp[12] >> 4), u32::from_be_bytes(*tcp[4..].first_chunk()?));
+    let fixed = [&bytes[..ip + 2], &bytes[ip + 4..ip + 10], &bytes[ip + 12..ip + 24], &tcp[8..16], tcp.get(18..size)?];
+    Some(Parts { fixed, seq, headers: ip + IP_SIZE + size, payload: tcp.len() - size })
+}
+
+/// How many of the frames after the first can leave with it, of `limit` in all.
+pub fn followers(frames: &[Outgoing], limit: usize) -> usize {
+    let Some(first) = frames.first().and_then(parts).filter(|first| first.payload > 0) else { return 0 };
+    let mut total = first.payload;
+    let follows = |next: &Parts| {
+        let continues = next.seq == first.seq.wrapping_add(total as u32) && total % first.payload == 0;
+        total += next.payload;
+        continues
+            && next.fixed == first.fixed
+            && (1..=first.payload).contains(&next.payload)
+            && first.headers + total <= MAX_PACKET
+    };
+    frames[1..].iter().take(limit - 1).map_while(parts).take_while(follows).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use weft_link::HeapPool;
+
+    use super::*;
+
+    /// Each segment is its sequence number, length and source port.
+    fn count(segments: &[(u32, usize, u8)], limit: usize) -> usize {
+        let (mut pool, mut frames) = (HeapPool::new(9000, 32), Vec::new());
+        pool.allocate(&mut frames, segments.len());
+        let outgoing = frames.iter_mut().zip(segments).map(|(frame, &(seq, len, port))| {
+            frame[38..42].copy_from_slice(&seq.to_be_bytes());
+            (frame[17], frame[35], frame[46], frame[47]) = (len as u8, port, 0x50, 0x18);
+            // SAFETY: the frames are left alone from here on.
+            unsafe { frame.outgoing(54 + len, Checksum::Device { ethernet: 14, ip: 20 }) }
+        });
+        followers(&outgoing.collect::<Vec<_>>(), limit)
+    }
+
+    #[test]
+    fn only_runs_that_are_cut_back_the_same_way_are_joined() {
+        assert_eq!(count(&[(u32::MAX - 99, 100, 1), (0, 100, 1), (100, 40, 1), (140, 100, 1)], 16), 2);
+        assert_eq!(count(&[(0, 40, 1), (40, 100, 1)], 16), 0);
+        assert_eq!(count(&[(0, 100, 1), (200, 100, 1)], 16), 0);
+        assert_eq!(count(&[(0, 100, 1), (100, 100, 2)], 16), 0);
+        assert_eq!(count(&[(0, 100, 1), (100, 0, 1)], 16), 0);
+    }
+
+    #[test]
+    fn a_run_respects_the_drivers_limit_and_ips() {
+        let run: Vec<_> = (0..20).map(|index| (index * 8900, 8900, 1)).collect();
+        assert_eq!((count(&run, 4), count(&run, 16)), (3, 6));
+    }
+}

@@ -1,0 +1,152 @@
+//! The three-way handshake, and the options that it settles (RFC 9293 §3.5).
+
+use weft_wire::tcp::{self, Flags};
+use weft_wire::{Mac, SeqNum, ip};
+
+use super::{Clock, Connection, Failure, MIN_MSS, Options, Origin, Receiver, Recovery, Sender, Stall, State, mss_for};
+use crate::rtt::Rtt;
+use crate::{Context, Dropped, Interface, Segment, Tuple};
+
+const MAX_SHIFT: u8 = 14;
+
+/// What a new connection starts from.
+#[derive(Clone, Copy, Debug)]
+pub struct Opening {
+    pub tuple: Tuple,
+    /// The next station, if it is known yet.
+    pub mac: Option<Mac>,
+    pub tos: u8,
+    /// Two unpredictable numbers.
+    pub sequence: u32,
+    pub timestamp: u32,
+}
+
+impl Connection {
+    /// Opens actively.
+    pub fn connect(opening: Opening, interface: &Interface, cx: &Context) -> Self {
+        let (tuple, config) = (opening.tuple, &cx.config);
+        let shift = (0..MAX_SHIFT).find(|shift| config.rcv_window >> shift <= 0xffff).unwrap_or(MAX_SHIFT);
+        let to = (opening.mac.unwrap_or_default(), tuple.remote);
+        Self {
+            state: State::SynSent,
+            tuple,
+            headers: interface.template(tuple.local, to, ip::TCP, config.ttl, opening.tos),
+            offload: if tuple.local.is_ipv4() { config.offload.0 } else { config.offload.1 },
+            options: Options {
+                mss: mss_for(&tuple, interface.mtu),
+                shifts: config.window_scaling.then_some((0, shift)),
+                timestamps: config.timestamps,
+                sack: config.sack,
+                ecn: config.ecn,
+                weft: config.extensions,
+            },
+            timestamp_offset: opening.timestamp,
+            sender: Sender { origin: Origin(SeqNum(opening.sequence) + 1), window_set_at: -1, ..Sender::default() },
+            receiver: Receiver::default(),
+            rtt: Rtt::default(),
+            recovery: Recovery::new(0),
+            clock: Clock::new(cx.now),
+            owes_signal: true,
+            unreachable: opening.mac.is_none(),
+            news: None,
+        }
+    }
+
+    /// Opens passively, in answer to `syn`.
+    pub fn accept(opening: Opening, syn: &tcp::Header, interface: &Interface, cx: &Context) -> Self {
+        let mut connection = Self::connect(opening, interface, cx);
+        connection.agree(syn, cx);
+        connection.state = State::SynReceived;
+        connection
+    }
+
+    /// Keeps the options that the peer's SYN offers too.
+    fn agree(&mut self, syn: &tcp::Header, cx: &Context) {
+        let options = &mut self.options;
+        // RFC 9293 §3.7.1.
+        let default_mss = if self.tuple.remote.is_ipv4() { 536 } else { 1220 };
+        options.mss = options.mss.min(syn.mss.unwrap_or(default_mss).max(MIN_MSS));
+        options.shifts = options.shifts.zip(syn.window_scale).map(|((_, ours), theirs)| (theirs.min(MAX_SHIFT), ours));
+        options.timestamps &= syn.timestamps.is_some();
+        options.sack &= syn.sack_permitted;
+        options.weft &= syn.weft;
+        // RFC 3168 §6.1.1.
+        let offer = if syn.flags.contains(Flags::ACK) { Flags::ECE } else { Flags::ECE | Flags::CWR };
+        options.ecn &= syn.flags & (Flags::ECE | Flags::CWR) == offer;
+
+        self.receiver.origin = Origin(syn.seq + 1);
+        self.receiver.window_end = cx.config.rcv_window.min(0xffff).into();
+        self.receiver.timestamp = syn.timestamps.map_or(0, |timestamps| timestamps.value);
+        self.sender.window_end = syn.window.into();
+        // RFC 6928.
+        let initial = 10 * u32::from(options.mss);
+        self.recovery = Recovery::new(if cx.config.lossless { cx.config.snd_window } else { initial });
+    }
+
+    pub(super) fn send_syn(&mut self, cx: &mut Context) -> Result<(), Stall> {
+        let (options, is_first) = (self.options, self.state == State::SynSent);
+        let (flags, ecn) =
+            if is_first { (Flags::SYN, Flags::ECE | Flags::CWR) } else { (Flags::SYN | Flags::ACK, Flags::ECE) };
+        let header = tcp::Header {
+            source_port: self.tuple.local_port,
+            destination_port: self.tuple.remote_port,
+            seq: self.sender.origin.0 - 1,
+            ack: self.receiver.origin.0,
+            flags: if options.ecn { flags | ecn } else { flags },
+            window: cx.config.rcv_window.min(0xffff) as u16,
+            timestamps: self.timestamps(cx),
+            mss: Some(options.mss),
+            window_scale: options.shifts.map(|(_, ours)| ours),
+            sack_permitted: options.sack,
+            weft: options.weft,
+            ..tcp::Header::default()
+        };
+        self.send_bare(&header, cx)?;
+        self.clock.signalled(cx.now);
+        Ok(())
+    }
+
+    /// Returns whether the connection is established now, and the segment is to be processed further.
+    pub(super) fn handle_handshake(&mut self, segment: &Segment, cx: &mut Context) -> bool {
+        let header = &segment.header;
+        let has = |flag| header.flags.contains(flag);
+        let acknowledges_syn = has(Flags::ACK) && header.ack == self.sender.origin.0;
+        let position = self.receiver.origin.position(header.seq, 0);
+        match self.state {
+            State::SynSent if has(Flags::RST) && acknowledges_syn => self.fail(Failure::Reset, cx),
+            State::SynReceived if has(Flags::RST) && position == 0 => self.fail(Failure::Reset, cx),
+            _ if has(Flags::RST) => cx.counters.drop(Dropped::OutOfWindow),
+            // It belongs to an earlier connection, which this reset ends.
+            _ if has(Flags::ACK) && !acknowledges_syn => {
+                let (source_port, destination_port) = (self.tuple.local_port, self.tuple.remote_port);
+                let reset = tcp::Header { source_port, destination_port, ..tcp::Header::default() };
+                let _ = self.send_bare(&tcp::Header { seq: header.ack, flags: Flags::RST, ..reset }, cx);
+            }
+            State::SynSent if has(Flags::SYN) => {
+                self.agree(header, cx);
+                if acknowledges_syn {
+                    self.establish(cx);
+                    self.receiver.acknowledge_at_once(cx.now);
+                } else {
+                    (self.state, self.owes_signal) = (State::SynReceived, true);
+                }
+            }
+            State::SynReceived if acknowledges_syn && (-1..=self.receiver.window_end as i64).contains(&position) => {
+                self.establish(cx);
+                return !has(Flags::SYN);
+            }
+            State::SynReceived => self.owes_signal = true,
+            _ => cx.counters.drop(Dropped::OutOfWindow),
+        }
+        false
+    }
+
+    fn establish(&mut self, cx: &Context) {
+        if let Some(rtt) = self.clock.since_only_signal(cx.now) {
+            self.rtt.sample(rtt);
+        }
+        (self.state, self.clock, self.owes_signal) = (State::Established, Clock::new(cx.now), false);
+        self.unreachable = false;
+        self.news.get_or_insert_default().connected = true;
+    }
+}

@@ -1,0 +1,325 @@
+//! One TCP connection (RFC 9293), split by phase: `handshake`, `input`, `recovery`, `output` and `timers`.
+
+mod handshake;
+mod input;
+mod output;
+mod recovery;
+#[cfg(test)]
+mod tests;
+mod timers;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use weft_link::Instant;
+use weft_wire::icmp::Problem;
+use weft_wire::ip::Template;
+use weft_wire::tcp::{self, Flags};
+use weft_wire::{Mac, SeqNum, ip};
+
+pub use handshake::Opening;
+pub use output::{Room, Stall};
+use recovery::Recovery;
+use timers::Clock;
+
+use crate::flight::Flight;
+use crate::reassembly::Reassembly;
+use crate::rtt::Rtt;
+use crate::{Context, Tuple};
+
+/// A smaller segment could not hold every kind of FPDU.
+const MIN_MSS: u16 = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    SynSent,
+    SynReceived,
+    Established,
+    FinWait1,
+    FinWait2,
+    CloseWait,
+    Closing,
+    LastAck,
+    TimeWait,
+    Closed,
+}
+
+impl State {
+    pub const NAMES: [&str; 10] = [
+        "SYN-SENT",
+        "SYN-RECEIVED",
+        "ESTABLISHED",
+        "FIN-WAIT-1",
+        "FIN-WAIT-2",
+        "CLOSE-WAIT",
+        "CLOSING",
+        "LAST-ACK",
+        "TIME-WAIT",
+        "CLOSED",
+    ];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    Connected,
+    PeerClosed,
+    /// Both directions have closed in good order.
+    Closed,
+    Failed(Failure),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    Reset,
+    TimedOut,
+    Unreachable,
+}
+
+/// Events that the user has yet to poll.
+#[derive(Clone, Copy, Debug, Default)]
+struct News {
+    connected: bool,
+    peer_closed: bool,
+    end: Option<Event>,
+}
+
+/// What was offered, and after the handshake what was agreed.
+#[derive(Clone, Copy, Debug)]
+struct Options {
+    /// The most options and payload in a segment.
+    mss: u16,
+    /// The scale of the peer's window, and of ours.
+    shifts: Option<(u8, u8)>,
+    timestamps: bool,
+    sack: bool,
+    ecn: bool,
+    weft: bool,
+}
+
+/// Converts between one direction's sequence numbers and its positions.
+#[derive(Clone, Copy, Debug, Default)]
+struct Origin(SeqNum);
+
+impl Origin {
+    #[inline]
+    fn seq(self, position: u64) -> SeqNum {
+        self.0 + position as u32
+    }
+
+    /// The position of `seq` that lies nearest to `near`. It is negative for what comes before the stream.
+    #[inline]
+    fn position(self, seq: SeqNum, near: u64) -> i64 {
+        near as i64 + i64::from((seq - self.seq(near)) as i32)
+    }
+}
+
+#[derive(Debug, Default)]
+struct Sender {
+    origin: Origin,
+    /// `SND.UNA` and `SND.NXT`.
+    acknowledged: u64,
+    next: u64,
+    /// How far the peer has acted on the stream. Only a weft peer reports less than it acknowledges.
+    delivered: u64,
+    /// The right edge of the peer's window, and the position of the segment that last set it (`SND.WL1`).
+    window_end: u64,
+    window_set_at: i64,
+    /// The user has data that the window does not admit.
+    blocked: bool,
+    /// Bytes from [`Connection::write`].
+    queued: Vec<u8>,
+    wants_fin: bool,
+    flight: Flight,
+}
+
+#[derive(Debug, Default)]
+struct Receiver {
+    origin: Origin,
+    /// `RCV.NXT`, and how much of it the peer has been told.
+    next: u64,
+    acknowledged: u64,
+    window_end: u64,
+    /// What the user has not acted on: the first position, and the memory that it takes.
+    held: Option<(u64, usize)>,
+    /// Nothing from here on is acknowledged until the peer has seen our FIN.
+    limit: Option<u64>,
+    /// When an acknowledgement must go, and whether it is too important to wait for data.
+    ack_due: Option<Instant>,
+    urgent: bool,
+    /// `TS.Recent`.
+    timestamp: u32,
+    saw_congestion: bool,
+    /// Data that came twice, to report once (RFC 2883).
+    duplicate: Option<Range<u64>>,
+    reassembly: Reassembly,
+}
+
+#[derive(Debug)]
+pub struct Connection {
+    state: State,
+    tuple: Tuple,
+    headers: Template,
+    /// The link fills in the checksum.
+    offload: bool,
+    options: Options,
+    timestamp_offset: u32,
+    sender: Sender,
+    receiver: Receiver,
+    rtt: Rtt,
+    recovery: Recovery,
+    clock: Clock,
+    /// A SYN, or a segment that only asks for an acknowledgement, is to be sent.
+    owes_signal: bool,
+    /// An ICMP error or an unanswered neighbour explains the silence.
+    unreachable: bool,
+    news: Option<News>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Statistics {
+    pub rtt: Duration,
+    pub congestion_window: u32,
+    pub mss: u16,
+    pub retransmissions: u32,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+}
+
+impl Connection {
+    #[inline]
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    #[inline]
+    pub fn tuple(&self) -> &Tuple {
+        &self.tuple
+    }
+
+    /// Whether both ends offered weft's extensions.
+    pub fn is_weft(&self) -> bool {
+        self.options.weft
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        Statistics {
+            rtt: Duration::from_nanos(self.rtt.smoothed),
+            congestion_window: self.recovery.cubic.window,
+            mss: self.options.mss,
+            retransmissions: self.recovery.retransmissions,
+            bytes_in: self.receiver.next,
+            bytes_out: self.sender.acknowledged,
+        }
+    }
+
+    #[inline]
+    pub fn poll_event(&mut self) -> Option<Event> {
+        let news = self.news.as_mut()?;
+        if std::mem::take(&mut news.connected) {
+            Some(Event::Connected)
+        } else if std::mem::take(&mut news.peer_closed) {
+            Some(Event::PeerClosed)
+        } else {
+            self.news.take()?.end
+        }
+    }
+
+    /// How far the peer has acted on our stream, and whether it holds more than that.
+    #[inline]
+    pub fn delivered(&self) -> (u64, bool) {
+        (self.sender.delivered, self.sender.delivered < self.sender.acknowledged)
+    }
+
+    /// Reports received data that waits, by its first position and its size. The window closes on it.
+    #[inline]
+    pub fn hold(&mut self, held: Option<(u64, usize)>, now: Instant) {
+        if held != self.receiver.held {
+            self.receiver.held = held;
+            self.receiver.acknowledge_at_once(now);
+        }
+    }
+
+    /// The user takes no more data, and has not acted on that from `held` on. The peer must not take it as delivered.
+    pub fn stop_receiving(&mut self, held: Option<u64>) {
+        let receiver = &mut self.receiver;
+        if matches!(self.state, State::Established | State::FinWait1) {
+            receiver.limit = Some(held.unwrap_or(receiver.next).max(receiver.acknowledged));
+        }
+        receiver.held = Some((held.unwrap_or(receiver.next), 0));
+    }
+
+    /// Queues a few bytes of the user's own protocol.
+    pub fn write(&mut self, bytes: &[u8]) {
+        if matches!(self.state, State::Established | State::CloseWait) && !self.sender.wants_fin {
+            self.sender.queued.extend_from_slice(bytes);
+        }
+    }
+
+    /// Sends a FIN behind what is queued.
+    pub fn close(&mut self) {
+        self.sender.wants_fin = true;
+    }
+
+    /// Ends the connection with a reset, and without an event.
+    pub fn abort(&mut self, cx: &mut Context) {
+        if !matches!(self.state, State::SynSent | State::TimeWait | State::Closed) {
+            // A reset never completes work, so what has been delivered is acknowledged first.
+            let _ = self.send_ack(cx);
+            let header = tcp::Header { flags: Flags::RST | Flags::ACK, ..self.header(self.sender.next, cx) };
+            let _ = self.send_bare(&header, cx);
+        }
+        self.end(State::Closed, None, cx);
+    }
+
+    /// Ends the connection because the link knows that the peer has gone.
+    pub fn fail(&mut self, failure: Failure, cx: &mut Context) {
+        let is_over = matches!(self.state, State::TimeWait | State::Closed);
+        self.end(State::Closed, (!is_over).then_some(Event::Failed(failure)), cx);
+    }
+
+    fn end(&mut self, state: State, event: Option<Event>, cx: &mut Context) {
+        self.state = state;
+        self.sender.flight.clear(&mut cx.outbox);
+        self.receiver.reassembly.clear(&mut cx.reassembly_room);
+        if event.is_some() {
+            self.news.get_or_insert_default().end = event;
+        }
+    }
+
+    /// Sends to this station from now on. Returns whether that is a change.
+    pub fn set_neighbour(&mut self, mac: Mac) -> bool {
+        let is_change = self.headers.set_destination(mac) != mac;
+        self.unreachable &= !is_change;
+        is_change
+    }
+
+    /// Acts on an ICMP error, if it quotes a sequence number that is outstanding (RFC 5927 §4.1).
+    pub fn handle_complaint(&mut self, seq: SeqNum, problem: Problem, cx: &mut Context) {
+        let position = self.sender.origin.position(seq, self.sender.acknowledged);
+        let is_opening = matches!(self.state, State::SynSent | State::SynReceived);
+        let outstanding = if is_opening { -1..0 } else { self.sender.acknowledged as i64..self.sender.next as i64 };
+        match problem {
+            _ if !outstanding.contains(&position) => cx.counters.drop(crate::Dropped::OutOfWindow),
+            Problem::TooBig(mtu) => {
+                let least = if self.tuple.remote.is_ipv4() { 576 } else { 1280 };
+                self.options.mss = self.options.mss.min(mss_for(&self.tuple, mtu.clamp(least, 0xffff) as u16));
+                self.sender.flight.lose_larger_than(self.segment_size());
+            }
+            Problem::Refused if is_opening => self.fail(Failure::Reset, cx),
+            Problem::Unreachable if is_opening => self.fail(Failure::Unreachable, cx),
+            // RFC 5927 §5.2: once synchronized, every error is only a hint.
+            Problem::Refused | Problem::Unreachable => self.unreachable = true,
+        }
+    }
+}
+
+impl Receiver {
+    #[inline]
+    fn acknowledge_at_once(&mut self, now: Instant) {
+        (self.ack_due, self.urgent) = (Some(now), true);
+    }
+}
+
+fn mss_for(tuple: &Tuple, mtu: u16) -> u16 {
+    mtu - (ip::header_size(tuple.remote) + tcp::MIN_SIZE) as u16
+}

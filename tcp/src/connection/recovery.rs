@@ -1,0 +1,179 @@
+//! What acknowledgements and timeouts say about loss and congestion (RFC 8985, or RFC 6582 without SACK).
+
+use weft_link::Instant;
+use weft_wire::tcp::{self, Flags};
+
+use super::Connection;
+use crate::Context;
+use crate::cubic::Cubic;
+use crate::flight::DUPLICATE_THRESHOLD;
+
+#[derive(Debug)]
+pub(super) struct Recovery {
+    pub cubic: Cubic,
+    /// The window is not reduced again until this position is acknowledged.
+    until: Option<u64>,
+    /// The window from before the reduction, and how many retransmissions must prove needless to restore it.
+    undo: Option<(Cubic, u32)>,
+    /// How many acknowledgements in a row have repeated the last, from a peer without SACK.
+    pub duplicates: u32,
+    /// When segments that were overtaken count as lost.
+    pub reorder_deadline: Instant,
+    /// The end of the segment that a probe repeated, until it is known whether that was needed.
+    pub probed: Option<u64>,
+    pub owes_probe: bool,
+    /// The next retransmission does not wait for the window.
+    pub owes_repair: bool,
+    /// The next new segment tells the peer that the window was reduced.
+    pub owes_cwr: bool,
+    pub retransmissions: u32,
+}
+
+impl Recovery {
+    pub fn new(window: u32) -> Self {
+        Self {
+            cubic: Cubic::new(window),
+            until: None,
+            undo: None,
+            duplicates: 0,
+            reorder_deadline: Instant::NEVER,
+            probed: None,
+            owes_probe: false,
+            owes_repair: false,
+            owes_cwr: false,
+            retransmissions: 0,
+        }
+    }
+
+    pub fn count_retransmission(&mut self) {
+        self.retransmissions = self.retransmissions.saturating_add(1);
+        if let Some((_, unexplained)) = &mut self.undo {
+            *unexplained += 1;
+        }
+    }
+}
+
+impl Connection {
+    /// `is_bare` says that the segment has no other reason than to acknowledge.
+    #[inline]
+    pub(super) fn recover(&mut self, header: &tcp::Header, acknowledged: u64, is_bare: bool, cx: &mut Context) {
+        let (sender, recovery) = (&mut self.sender, &mut self.recovery);
+        let (new, in_flight) =
+            ((acknowledged - sender.acknowledged) as u32, (sender.next - sender.acknowledged) as u32);
+        if new > 0 {
+            sender.acknowledged = acknowledged;
+            sender.flight.acknowledge(acknowledged, &self.rtt, &mut cx.outbox, cx.now);
+            self.clock.progress(cx.now);
+            self.unreachable = false;
+            recovery.until.take_if(|until| acknowledged >= *until);
+        }
+        if !header.sack.blocks().is_empty() && self.options.sack {
+            self.handle_sack(&header.sack, cx.now);
+        }
+        if let Some(sample) = self.sender.flight.take_rtt_sample() {
+            self.rtt.sample(sample);
+        }
+
+        // RFC 8985 §7.4: no report of a duplicate has come, so the probe repaired a loss.
+        let repaired = self.recovery.probed.take_if(|end| acknowledged > *end).is_some();
+        if repaired || header.flags.contains(Flags::ECE) && self.options.ecn {
+            self.reduce_window();
+            self.recovery.undo = None;
+        }
+        if !self.options.sack {
+            self.count_duplicates(new, is_bare);
+        } else if self.sender.flight.is_disordered() || self.recovery.until.is_some() {
+            self.detect_losses(cx.now);
+        } else {
+            self.recovery.reorder_deadline = Instant::NEVER;
+        }
+
+        let (recovery, mss) = (&mut self.recovery, self.options.mss.into());
+        let may_grow = recovery.until.is_none() || recovery.cubic.is_starting();
+        if new > 0 && may_grow && recovery.cubic.window < cx.config.snd_window {
+            recovery.cubic.acknowledged(new, in_flight, mss, self.rtt.smoothed, cx.now);
+        }
+    }
+
+    fn handle_sack(&mut self, sack: &tcp::Sack, now: Instant) {
+        let (origin, acknowledged) = (self.sender.origin, self.sender.acknowledged);
+        let position = |seq| origin.position(seq, acknowledged).max(0) as u64;
+        let blocks = sack.blocks();
+        // RFC 2883 §5.
+        let (start, end) = blocks[0];
+        if position(end) <= acknowledged || blocks.get(1).is_some_and(|outer| outer.0 <= start && end <= outer.1) {
+            self.handle_needless_retransmission(position(end));
+        }
+        for &(start, end) in blocks {
+            if position(end) <= self.sender.next {
+                self.sender.flight.acknowledge_range(position(start)..position(end), &self.rtt, now);
+            }
+        }
+    }
+
+    /// RFC 3708 §3.
+    fn handle_needless_retransmission(&mut self, end: u64) {
+        let recovery = &mut self.recovery;
+        if recovery.probed.take_if(|probed| *probed == end).is_none() && recovery.undo.is_some() {
+            self.sender.flight.be_more_patient();
+        }
+        match &mut recovery.undo {
+            Some((before, 1)) => (recovery.cubic, recovery.undo) = (*before, None),
+            Some((_, unexplained)) => *unexplained = unexplained.saturating_sub(1),
+            None => {}
+        }
+    }
+
+    pub(super) fn detect_losses(&mut self, now: Instant) {
+        let recovering = self.recovery.until.is_some();
+        self.recovery.reorder_deadline = self.sender.flight.detect_losses(&self.rtt, recovering, now);
+        if self.sender.flight.has_lost() && !recovering {
+            self.reduce_window();
+            self.recovery.owes_repair = true;
+        }
+    }
+
+    /// Fast retransmit and NewReno's partial acknowledgements (RFC 6582 §3.2).
+    fn count_duplicates(&mut self, new: u32, is_bare: bool) {
+        let (recovering, recovery) = (self.recovery.until.is_some(), &mut self.recovery);
+        recovery.duplicates = match new {
+            0 => recovery.duplicates + u32::from(is_bare),
+            _ if recovering => recovery.duplicates.saturating_sub(new / u32::from(self.options.mss)).max(1),
+            _ => 0,
+        };
+        let is_partial = new > 0 && recovering && !recovery.cubic.is_starting();
+        if is_partial || !recovering && recovery.duplicates == DUPLICATE_THRESHOLD {
+            recovery.owes_repair = true;
+            self.sender.flight.lose_oldest();
+            self.reduce_window();
+        }
+    }
+
+    /// At most once for each window of data.
+    fn reduce_window(&mut self) {
+        let recovery = &mut self.recovery;
+        if recovery.until.is_none() {
+            (recovery.until, recovery.undo) = (Some(self.sender.next), Some((recovery.cubic, 0)));
+            recovery.cubic.reduce(self.options.mss.into());
+            (recovery.probed, recovery.owes_cwr) = (None, self.options.ecn);
+        }
+    }
+
+    /// RFC 5681 §3.1: start again from one segment.
+    pub(super) fn handle_retransmission_timeout(&mut self, cx: &mut Context) {
+        cx.counters.timeouts += 1;
+        self.reduce_window();
+        self.sender.flight.lose_all(&mut cx.outbox);
+        let recovery = &mut self.recovery;
+        (recovery.cubic.window, recovery.until) = (self.options.mss.into(), Some(self.sender.next));
+        (recovery.duplicates, recovery.reorder_deadline, recovery.owes_repair) = (0, Instant::NEVER, true);
+    }
+
+    /// Whether the congestion window admits another segment.
+    #[inline]
+    pub(super) fn has_congestion_room(&self) -> bool {
+        // Each duplicate acknowledgement stands for a segment that has left the network.
+        let left = self.recovery.duplicates.saturating_mul(self.options.mss.into());
+        self.sender.flight.travelling.saturating_sub(left) < self.recovery.cubic.window
+    }
+}

@@ -1,0 +1,74 @@
+//! CUBIC congestion control (RFC 9438). Windows are in bytes.
+
+use weft_link::Instant;
+
+const BETA: f64 = 0.7;
+const C: f64 = 0.4;
+/// The growth that makes a flow with this `BETA` fair to Reno (§4.3).
+const ALPHA: f64 = 3.0 * (1.0 - BETA) / (1.0 + BETA);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cubic {
+    pub window: u32,
+    threshold: u32,
+    /// The window before the last reduction.
+    plateau: u32,
+    epoch: Option<Epoch>,
+}
+
+/// One stretch of congestion avoidance.
+#[derive(Clone, Copy, Debug)]
+struct Epoch {
+    start: Instant,
+    /// Seconds from the start to the plateau.
+    k: f32,
+    /// What Reno's window would be.
+    reno: f64,
+}
+
+impl Cubic {
+    pub fn new(window: u32) -> Self {
+        Self { window, threshold: u32::MAX, plateau: 0, epoch: None }
+    }
+
+    /// Whether it is in slow start.
+    #[inline]
+    pub fn is_starting(&self) -> bool {
+        self.window < self.threshold
+    }
+
+    /// `in_flight` is from before the acknowledgement.
+    #[inline]
+    pub fn acknowledged(&mut self, bytes: u32, in_flight: u32, mss: u32, rtt: u64, now: Instant) {
+        // §5.8: a window that is not in use says nothing about the network.
+        if in_flight < self.window / 2 {
+            self.epoch = None;
+        } else if self.is_starting() {
+            self.window = self.window.saturating_add(bytes).min(self.threshold);
+        } else {
+            self.avoid_congestion(bytes.into(), mss.into(), now.plus_nanos(rtt), now);
+        }
+    }
+
+    fn avoid_congestion(&mut self, bytes: f64, mss: f64, in_a_round_trip: Instant, now: Instant) {
+        let (window, plateau) = (f64::from(self.window), f64::from(self.plateau));
+        let epoch = self.epoch.get_or_insert_with(|| Epoch {
+            start: now,
+            k: ((plateau - window) / mss / C).cbrt() as f32,
+            reno: window,
+        });
+        epoch.reno += if epoch.reno < plateau { ALPHA } else { 1.0 } * mss * bytes / window;
+        let past_plateau = (in_a_round_trip - epoch.start).as_secs_f64() - f64::from(epoch.k);
+        let target = (C * past_plateau.powi(3) * mss + plateau).clamp(window, 1.5 * window);
+        self.window = epoch.reno.max(window + (target - window) * bytes / window) as u32;
+    }
+
+    /// Answers a loss or a congestion mark.
+    pub fn reduce(&mut self, mss: u32) {
+        let window = f64::from(self.window);
+        // §4.7: a flow that is losing ground makes room faster.
+        self.plateau = if self.window < self.plateau { (window * (1.0 + BETA) / 2.0) as u32 } else { self.window };
+        self.threshold = ((window * BETA) as u32).max(2 * mss);
+        (self.window, self.epoch) = (self.threshold, None);
+    }
+}

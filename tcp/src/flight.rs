@@ -1,0 +1,274 @@
+//! Segments that were sent and are not acknowledged, and which of them are lost: by time (RACK, RFC 8985) where the
+//! peer sends selective acknowledgements.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use weft_link::{Instant, Kept, Outbox};
+
+use crate::rtt::Rtt;
+
+/// How many later segments must have arrived before reordering is ruled out (RFC 5681 §3.2).
+pub(crate) const DUPLICATE_THRESHOLD: u32 = 3;
+
+/// Where a segment's payload is, for a retransmission.
+#[derive(Debug)]
+pub(crate) enum Stored {
+    /// In the frame that carried it, from this offset.
+    Frame(Kept, u8),
+    Heap(Box<[u8]>),
+    Fin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Fate {
+    Travelling,
+    Arrived,
+    Lost,
+}
+
+#[derive(Debug)]
+pub(crate) struct Sent {
+    pub start: u64,
+    /// In sequence space, so 1 for a FIN.
+    pub len: u32,
+    pub stored: Stored,
+    time: Instant,
+    /// Its place among all transmissions, which may share a time.
+    order: u64,
+    fate: Fate,
+    repeated: bool,
+}
+
+impl Sent {
+    #[inline]
+    pub fn end(&self) -> u64 {
+        self.start + u64::from(self.len)
+    }
+
+    pub fn payload(&self) -> &[u8] {
+        match &self.stored {
+            Stored::Frame(frame, offset) => &frame[usize::from(*offset)..][..self.len as usize],
+            Stored::Heap(bytes) => bytes,
+            Stored::Fin => &[],
+        }
+    }
+
+    #[inline]
+    fn release(stored: Stored, outbox: &mut Outbox) {
+        if let Stored::Frame(frame, _) = stored {
+            outbox.release(frame);
+        }
+    }
+}
+
+/// What the acknowledgements have shown.
+#[derive(Debug, Default)]
+struct Rack {
+    /// The latest transmission that is known to have arrived, and its round trip.
+    order: u64,
+    rtt: u64,
+    /// The same, if it is new and was not a retransmission.
+    sample: Option<u64>,
+    highest: u64,
+    has_reordered: bool,
+}
+
+impl Rack {
+    #[inline]
+    fn arrived(&mut self, sent: &Sent, least_rtt: u64, now: Instant) {
+        let rtt = now.nanos_since(sent.time);
+        // §6.2: an answer that comes too soon is for the earlier transmission.
+        if sent.order > self.order && !(sent.repeated && rtt < least_rtt) {
+            (self.order, self.rtt, self.sample) = (sent.order, rtt, (!sent.repeated).then_some(rtt));
+        }
+        self.has_reordered |= sent.end() < self.highest && !sent.repeated;
+        self.highest = self.highest.max(sent.end());
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Flight {
+    segments: VecDeque<Sent>,
+    transmissions: u64,
+    /// Bytes that are thought to be in the network.
+    pub travelling: u32,
+    arrived: u32,
+    lost: u32,
+    rack: Rack,
+    /// How many times the peer has reported a needless retransmission.
+    patience: u8,
+}
+
+impl Flight {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.segments.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.segments.is_empty()
+    }
+
+    #[inline]
+    pub fn has_lost(&self) -> bool {
+        self.lost > 0
+    }
+
+    /// Whether something that is still travelling may have been overtaken.
+    #[inline]
+    pub fn is_disordered(&self) -> bool {
+        self.arrived > 0 || self.segments.front().is_some_and(|oldest| oldest.order < self.rack.order)
+    }
+
+    #[inline]
+    pub fn push(&mut self, start: u64, len: u32, stored: Stored, time: Instant) {
+        self.transmissions += 1;
+        self.travelling += len;
+        let (order, fate) = (self.transmissions, Fate::Travelling);
+        self.segments.push_back(Sent { start, len, stored, time, order, fate, repeated: false });
+    }
+
+    /// Forgets what ends by `position`.
+    #[inline]
+    pub fn acknowledge(&mut self, position: u64, rtt: &Rtt, outbox: &mut Outbox, now: Instant) {
+        while self.segments.front().is_some_and(|oldest| oldest.end() <= position) {
+            let Some(sent) = self.segments.pop_front() else { break };
+            self.uncount(sent.fate, sent.len);
+            if sent.fate != Fate::Arrived {
+                self.rack.arrived(&sent, rtt.least, now);
+            }
+            Sent::release(sent.stored, outbox);
+        }
+    }
+
+    /// Notes a selective acknowledgement. The data is kept, as the peer may yet discard it (RFC 2018 §8).
+    pub fn acknowledge_range(&mut self, range: Range<u64>, rtt: &Rtt, now: Instant) {
+        let first = self.segments.partition_point(|sent| sent.start < range.start);
+        for index in first..self.segments.partition_point(|sent| sent.end() <= range.end) {
+            if self.segments[index].fate != Fate::Arrived {
+                self.rack.arrived(&self.segments[index], rtt.least, now);
+                self.set_fate(index, Fate::Arrived);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn take_rtt_sample(&mut self) -> Option<u64> {
+        self.rack.sample.take()
+    }
+
+    /// A retransmission was needless, so wait longer for stragglers (§6.2, step 4).
+    pub fn be_more_patient(&mut self) {
+        (self.patience, self.rack.has_reordered) = (self.patience.saturating_add(1), true);
+    }
+
+    /// Marks what a later segment overtook long enough ago. Returns when to look again.
+    pub fn detect_losses(&mut self, rtt: &Rtt, recovering: bool, now: Instant) -> Instant {
+        let is_certain = !self.rack.has_reordered && (recovering || self.arrived >= DUPLICATE_THRESHOLD);
+        let allowance = if is_certain { 0 } else { (rtt.least / 4 * (1 + u64::from(self.patience))).min(rtt.smoothed) };
+        let mut again = Instant::NEVER;
+        for index in 0..self.len() {
+            let sent = &self.segments[index];
+            if sent.order > self.rack.order && !sent.repeated {
+                break;
+            }
+            if sent.fate == Fate::Travelling && sent.order < self.rack.order {
+                match sent.time.plus_nanos(self.rack.rtt + allowance) {
+                    due if due <= now => self.set_fate(index, Fate::Lost),
+                    due => again = again.min(due),
+                }
+            }
+        }
+        again
+    }
+
+    /// For a peer without selective acknowledgements, which can point only at the oldest.
+    pub fn lose_oldest(&mut self) {
+        if !self.is_empty() {
+            self.set_fate(0, Fate::Lost);
+        }
+    }
+
+    pub fn lose_larger_than(&mut self, len: usize) {
+        for index in 0..self.len() {
+            if self.segments[index].fate == Fate::Travelling && self.segments[index].len as usize > len {
+                self.set_fate(index, Fate::Lost);
+            }
+        }
+    }
+
+    /// After a timeout. The frames go back to the pool, which a stalled connection must not drain.
+    pub fn lose_all(&mut self, outbox: &mut Outbox) {
+        for index in 0..self.len() {
+            self.set_fate(index, Fate::Lost);
+            let sent = &mut self.segments[index];
+            if let Stored::Frame(..) = sent.stored {
+                let copy = Stored::Heap(sent.payload().into());
+                Sent::release(std::mem::replace(&mut sent.stored, copy), outbox);
+            }
+        }
+    }
+
+    pub fn oldest_lost(&self) -> Option<usize> {
+        self.segments.iter().position(|sent| sent.fate == Fate::Lost)
+    }
+
+    /// What a probe repeats: the newest segment that has not arrived.
+    pub fn newest_missing(&self) -> Option<usize> {
+        self.segments.iter().rposition(|sent| sent.fate != Fate::Arrived)
+    }
+
+    pub fn get(&self, index: usize) -> &Sent {
+        &self.segments[index]
+    }
+
+    /// Counts a segment as sent again. What exceeds `room` becomes a segment of its own.
+    pub fn repeat(&mut self, index: usize, room: usize, outbox: &mut Outbox, now: Instant) {
+        let sent = &mut self.segments[index];
+        if sent.len as usize > room {
+            let (head, tail) = sent.payload().split_at(room);
+            let (start, len) = (sent.start + room as u64, tail.len() as u32);
+            let (head, rest) =
+                (Stored::Heap(head.into()), Sent { start, len, stored: Stored::Heap(tail.into()), ..*sent });
+            Sent::release(std::mem::replace(&mut sent.stored, head), outbox);
+            sent.len = room as u32;
+            self.lost += u32::from(rest.fate == Fate::Lost);
+            self.segments.insert(index + 1, rest);
+        }
+        self.set_fate(index, Fate::Travelling);
+        self.transmissions += 1;
+        let sent = &mut self.segments[index];
+        (sent.time, sent.order, sent.repeated) = (now, self.transmissions, true);
+    }
+
+    /// Gives back the memory that a past burst needed.
+    pub fn shrink(&mut self) {
+        self.segments.shrink_to_fit();
+    }
+
+    pub fn clear(&mut self, outbox: &mut Outbox) {
+        std::mem::take(self).segments.into_iter().for_each(|sent| Sent::release(sent.stored, outbox));
+    }
+
+    fn set_fate(&mut self, index: usize, fate: Fate) {
+        let sent = &mut self.segments[index];
+        let (old, len) = (std::mem::replace(&mut sent.fate, fate), sent.len);
+        self.uncount(old, len);
+        match fate {
+            Fate::Travelling => self.travelling += len,
+            Fate::Arrived => self.arrived += 1,
+            Fate::Lost => self.lost += 1,
+        }
+    }
+
+    #[inline]
+    fn uncount(&mut self, fate: Fate, len: u32) {
+        match fate {
+            Fate::Travelling => self.travelling -= len,
+            Fate::Arrived => self.arrived -= 1,
+            Fate::Lost => self.lost -= 1,
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The round-trip time, and the timeouts that follow from it (RFC 6298). All times are nanoseconds.
+
+use crate::{MILLISECOND, SECOND};
+
+/// As in Linux, whose acknowledgements may be delayed for nearly as long. Probes repair losses well before it.
+const MIN_TIMEOUT: u64 = 200 * MILLISECOND;
+/// Short of the RFC's 60 s, so that a connection resumes soon after an outage.
+const MAX_BACKOFF: u64 = 4 * SECOND;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Rtt {
+    /// Zero until the first sample.
+    pub smoothed: u64,
+    variation: u64,
+    pub least: u64,
+}
+
+impl Rtt {
+    #[inline]
+    pub fn sample(&mut self, rtt: u64) {
+        let rtt = rtt.max(1);
+        if self.smoothed == 0 {
+            *self = Self { smoothed: rtt, variation: rtt / 2, least: rtt };
+        } else {
+            self.variation = (3 * self.variation + self.smoothed.abs_diff(rtt)) / 4;
+            self.smoothed = (7 * self.smoothed + rtt).div_ceil(8);
+            self.least = self.least.min(rtt);
+        }
+    }
+
+    /// The retransmission timeout after `expiries` of it in a row.
+    #[inline]
+    pub fn timeout(&self, expiries: u8) -> u64 {
+        let base = MIN_TIMEOUT.max(self.smoothed + 4 * self.variation);
+        backed_off(base, expiries, MAX_BACKOFF.max(base))
+    }
+
+    /// How long silence may last before a probe (RFC 8985 §7.2).
+    #[inline]
+    pub fn probe_timeout(&self) -> u64 {
+        if self.smoothed == 0 { 10 * MILLISECOND } else { (2 * self.smoothed).max(self.smoothed + 4 * self.variation) }
+    }
+}
+
+#[inline]
+pub(crate) fn backed_off(base: u64, doublings: u8, limit: u64) -> u64 {
+    base.saturating_mul(1 << doublings.min(32)).min(limit)
+}
