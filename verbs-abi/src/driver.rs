@@ -10,12 +10,14 @@ pub const VERSION: &std::ffi::CStr = c"IBVERBS_PRIVATE_34";
 /// `verbs_qp.comp_mask`: the queue pair has the `ibv_wr_*` functions.
 pub const VERBS_QP_EX: u32 = 1 << 1;
 
-/// Other vendors' libraries read `ops` to tell whether a device is theirs.
+/// Other vendors' libraries read `ops` to tell whether a device is theirs, and libibverbs follows `sysfs` unchecked.
 #[repr(C)]
 pub struct verbs_device {
     pub device: ibv_device,
     pub ops: *const verbs_device_ops,
-    pub _unused: [u64; 5],
+    pub _unused1: [u64; 3],
+    pub sysfs: *const c_void,
+    pub _unused2: u64,
 }
 
 #[repr(C)]

@@ -116,7 +116,6 @@ structures! {
         wr_start: Option<unsafe extern "C" fn(*mut ibv_qp_ex)>,
         wr_complete: Option<unsafe extern "C" fn(*mut ibv_qp_ex) -> c_int>,
         wr_abort: Option<unsafe extern "C" fn(*mut ibv_qp_ex)>,
-        wr_atomic_write: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32, u64, *const c_void)>,
     }
 
     /// Repeats the members of [`ibv_cq`] first.
