@@ -9,6 +9,7 @@ mod device;
 mod engine;
 mod error;
 mod events;
+pub mod log;
 mod qp;
 pub mod settings;
 
@@ -19,8 +20,10 @@ pub use events::{CmEvent, CmObserver, ConnectionId, PortEvent};
 pub use qp::{Peer, Qp};
 pub use settings::Settings;
 pub use weft_cm::{Depths, Event, Failure, Greeting};
+pub use weft_link::spawn_quietly;
 
 /// A panic is reported where it is caught. Refusing every later call would only hang the program.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+#[inline]
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -26,7 +26,6 @@ pub struct Queue {
     /// For a driver that copies.
     heap: Option<HeapPool>,
     merge_limit: usize,
-    is_kernel: bool,
     burst: Vec<Incoming>,
     _gathered: Vec<u8>,
     /// The first queue watches it for all.
@@ -76,30 +75,11 @@ impl Queue {
             raw,
             info,
             merge_limit: plan.merge_limit,
-            is_kernel: quirks.is_kernel,
             burst: Vec::with_capacity(BURST),
             _gathered: gathered,
             carrier,
             doorbell: descriptor.map(watch).transpose()?,
         })
-    }
-
-    /// A system call in a burst must not become the point at which the program's thread is cancelled.
-    #[inline(always)]
-    fn uncancelled<R>(&mut self, burst: impl FnOnce(&mut weft_queue) -> R) -> R {
-        unsafe extern "C" {
-            safe fn pthread_setcancelstate(state: i32, previous: &mut i32) -> i32;
-        }
-        const PTHREAD_CANCEL_DISABLE: i32 = 1;
-        let mut state = 0;
-        if self.is_kernel {
-            pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state);
-        }
-        let result = burst(&mut self.raw);
-        if self.is_kernel {
-            pthread_setcancelstate(state, &mut 0);
-        }
-        result
     }
 
     fn transmit_burst(&mut self, frames: &[Outgoing]) -> usize {
@@ -115,7 +95,7 @@ impl Queue {
             raw.write(weft_outgoing { buffer, len: frame.bytes().len() as u16, ethernet, ip, merged: merged as u8 });
         }
         // SAFETY: that many are filled in, and each names one of this queue's buffers.
-        self.uncancelled(|queue| unsafe { weft_transmit(queue, raw.as_ptr().cast(), frames.len() as u16) }).into()
+        unsafe { weft_transmit(&raw mut self.raw, raw.as_ptr().cast(), frames.len() as u16) }.into()
     }
 }
 
@@ -176,7 +156,7 @@ impl Link for Queue {
         self.burst.clear();
         // SAFETY: it fills in that many, whose bytes stay until the next call.
         unsafe {
-            let count = self.uncancelled(|queue| weft_receive(queue, raw.as_mut_ptr().cast()));
+            let count = weft_receive(&raw mut self.raw, raw.as_mut_ptr().cast());
             let frames = raw[..count.into()].iter().map(|frame| frame.assume_init());
             self.burst.extend(
                 frames.map(|frame| Incoming::new(NonNull::new_unchecked(frame.data), frame.len, frame.verified)),

@@ -134,7 +134,23 @@ impl QueuePair {
 
     #[inline]
     pub fn post_send(&mut self, request: &SendRequest, now: impl FnOnce() -> Instant) -> Result<(), Refusal> {
-        let needs = match request.operation {
+        self.admit(&request.operation)?;
+        self.queues.sends.post(request)?;
+        if self.state == State::Error {
+            self.queues.flush(now());
+        }
+        Ok(())
+    }
+
+    /// Whether [`Self::post_send`] would take `request`, given room.
+    pub fn check_send(&self, request: &SendRequest) -> Result<(), Refusal> {
+        self.admit(&request.operation)?;
+        self.queues.sends.measure(&request.operation, request.data).map(drop)
+    }
+
+    #[inline]
+    fn admit(&self, operation: &Operation) -> Result<(), Refusal> {
+        let needs = match operation {
             Operation::Send(Extra::Immediate(_)) => Opcodes::Weft,
             Operation::Write { immediate: Some(_), .. }
             | Operation::FetchAdd { .. }
@@ -146,8 +162,7 @@ impl QueuePair {
                 Err(Refusal::Invalid("the queue pair cannot send yet"))
             }
             _ if self.stream.as_ref().is_some_and(|stream| stream.opcodes < needs) => Err(Refusal::Unsupported),
-            State::ReadyToSend | State::Closing => self.queues.sends.post(request),
-            State::Terminate | State::Error => self.queues.sends.post(request).map(|()| self.queues.flush(now())),
+            _ => Ok(()),
         }
     }
 

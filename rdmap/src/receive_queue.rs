@@ -90,32 +90,27 @@ impl SharedReceiveQueue {
         lock(&self.inner).queue.depth
     }
 
-    pub fn resize(&self, depth: u32) -> Result<(), Refusal> {
+    /// Changes both or neither. A limit asks for one notice, when a message leaves fewer receives than that.
+    pub fn modify(&self, depth: Option<u32>, limit: Option<u32>) -> Result<(), Refusal> {
         let mut shared = lock(&self.inner);
-        if (depth as usize) < shared.queue.posted.len() || depth < shared.limit {
-            return Err(Refusal::Invalid("fewer receives than are posted, or than the limit"));
+        let (depth, limit) = (depth.unwrap_or(shared.queue.depth), limit.unwrap_or(shared.limit));
+        if (depth as usize) < shared.queue.posted.len() || depth < limit {
+            return Err(Refusal::Invalid("a depth below the posted receives, or below the limit"));
         }
-        let (mut queue, mut buffers) = (ReceiveQueue::new(depth, shared.queue.lists.width() as u32)?, Vec::new());
-        while let Some(id) = shared.queue.take(&mut buffers) {
-            queue.post(&ReceiveRequest { id, buffers: &buffers })?;
+        if depth != shared.queue.depth {
+            let (mut queue, mut buffers) = (ReceiveQueue::new(depth, shared.queue.lists.width() as u32)?, Vec::new());
+            while let Some(id) = shared.queue.take(&mut buffers) {
+                queue.post(&ReceiveRequest { id, buffers: &buffers })?;
+            }
+            shared.queue = queue;
         }
-        shared.queue = queue;
+        shared.limit = limit;
         Ok(())
     }
 
     /// The armed limit, or 0.
     pub fn limit(&self) -> u32 {
         lock(&self.inner).limit
-    }
-
-    /// Asks for one notice, when a message leaves fewer than `limit` receives.
-    pub fn set_limit(&self, limit: u32) -> Result<(), Refusal> {
-        let mut shared = lock(&self.inner);
-        if limit > shared.queue.depth {
-            return Err(Refusal::Invalid("a limit above the queue's depth"));
-        }
-        shared.limit = limit;
-        Ok(())
     }
 
     fn take(&self, qpn: Qpn, buffers: &mut Vec<Sge>) -> Option<u64> {

@@ -111,7 +111,7 @@ impl SendQueue {
     }
 
     #[inline]
-    fn measure(&self, operation: &Operation, data: Data) -> Result<u32, Refusal> {
+    pub fn measure(&self, operation: &Operation, data: Data) -> Result<u32, Refusal> {
         let len = match data {
             Data::Registered(list) if list.len() > self.lists.width() => {
                 return Err(Refusal::Invalid("more buffers than the queue's max_send_sge"));

@@ -123,6 +123,11 @@ impl Device {
         Ok(self.addresses.get_or_init(|| found))
     }
 
+    /// Whether a forked child can go on with its copy: there is no link, thread or held lock to inherit.
+    pub fn is_dormant(&self) -> bool {
+        self.control.try_lock().is_ok() && self.running.get().is_none()
+    }
+
     pub fn is_port_up(&self) -> bool {
         self.errands.port_state() == PortEvent::Up
     }
@@ -142,6 +147,8 @@ impl Device {
         let engines = self.settings.cores.len().max(1);
         let port = drive::check_cores(&self.settings).and_then(|()| open_port(&self.settings, engines));
         let port = port.map_err(|error| control.complain(error))?;
+        // The children of one parent may each start their copy.
+        control.random = StdRng::from_os_rng();
         let running = self.install(control, port, engines)?;
         self.spawn_threads(running)?;
         Ok(running)

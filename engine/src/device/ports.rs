@@ -108,7 +108,9 @@ impl Device {
             return Err(self.explain_foreign(address.ip()));
         }
         self.bind_with(control, address, options).inspect_err(|error| match (error.0, address.port()) {
-            (libc::EADDRINUSE, port @ 1..) => tracing::warn!("port {port} is in use; end its holder or choose another"),
+            (libc::EADDRINUSE, port @ 1..) => {
+                tracing::error!("port {port} is in use; end its holder or choose another")
+            }
             (libc::EACCES, port) => tracing::error!("only root may have port {port} on a switch; choose one from 1024"),
             _ => {}
         })

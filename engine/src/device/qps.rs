@@ -74,6 +74,11 @@ impl Sends<'_> {
         self.qp.pair.post_send(request, || self.device.now())
     }
 
+    /// Whether [`Self::post`] would take `request`, given room.
+    pub fn check(&self, request: &SendRequest) -> std::result::Result<(), Refusal> {
+        self.qp.pair.check_send(request)
+    }
+
     /// How many requests have not completed.
     pub fn outstanding(&self) -> usize {
         self.qp.pair.outstanding()

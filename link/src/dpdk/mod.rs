@@ -30,10 +30,12 @@ pub struct Options {
     pub eal: Vec<String>,
 }
 
+/// Hears DPDK's log lines.
+pub type Log = fn(&str);
+
 /// What the library offers. It is Rust on both sides, so both must come from one build.
 pub struct Driver {
-    /// Takes a function for DPDK's log lines.
-    pub open: fn(&Options, fn(&str)) -> Result<Port, OpenError>,
+    pub open: fn(&Options, Log) -> Result<Port, OpenError>,
     /// Whether this build has a driver of the name, such as `net_cxgbe`.
     pub has_driver: fn(&str) -> bool,
     pub version: fn() -> String,

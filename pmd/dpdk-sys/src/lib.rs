@@ -2,6 +2,6 @@
 //!
 //! Whatever links this crate must pass each name in `DEP_DPDK_WRAPPED` to the linker's `--wrap`.
 
-#![allow(non_camel_case_types, non_upper_case_globals, clippy::undocumented_unsafe_blocks)]
+#![allow(non_camel_case_types, non_upper_case_globals, clippy::all, clippy::undocumented_unsafe_blocks)]
 
 include!(concat!(env!("OUT_DIR"), "/bindings.rs"));

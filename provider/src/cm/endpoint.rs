@@ -1,0 +1,59 @@
+//! `rdma_create_ep` and its companions: synchronous ids that take several steps in one call.
+
+use weft_verbs_abi::*;
+
+use super::id::{self, Id, Phase, Template};
+use super::{channel, connection, queues};
+use crate::boundary::{Argument, Step};
+use crate::handle::Ref;
+use crate::{Result, lock, require};
+
+pub fn create(
+    out: &mut *mut rdma_cm_id,
+    info: &rdma_addrinfo,
+    pd: *mut ibv_pd,
+    mut wanted: Option<&mut ibv_qp_init_attr>,
+) -> Result<()> {
+    let id = id::new(None, std::ptr::null_mut(), info.ai_port_space)?;
+    wanted.iter_mut().for_each(|wanted| wanted.qp_type = info.ai_qp_type);
+    let prepare = || {
+        if info.ai_flags & RAI_PASSIVE != 0 {
+            connection::bind(id, info.ai_src_addr)?;
+            id.public(|public| public.pd = if pd.is_null() { public.pd } else { pd });
+            lock(&id.state).template = wanted.map(|wanted| Template(*wanted));
+            return Ok(());
+        }
+        // Both answer at once.
+        channel::complete(connection::resolve_address(id, info.ai_src_addr, info.ai_dst_addr, 0)?)?;
+        channel::complete(connection::resolve_route(id, 0)?)?;
+        wanted.map_or(Ok(()), |wanted| queues::create_qp(id, pd, wanted))
+    };
+    prepare().inspect_err(|_| _ = id::destroy(id))?;
+    *out = id.as_ptr();
+    Ok(())
+}
+
+pub fn next_request(listener: Ref<Id>, out: &mut *mut rdma_cm_id) -> Result<Step> {
+    let state = lock(&listener.state);
+    require(state.own_channel.is_some() && state.phase == Phase::Listening, "not a synchronous listener")?;
+    let template = state.template.as_ref().map(|template| template.0);
+    drop(state);
+    let queue = listener.inbox.queue()?;
+    let Some(event) = channel::take(&queue, listener.device())? else { return Ok(queue.wait(listener.device())) };
+    // SAFETY: a listener's events are all requests, each with a new id.
+    let id = unsafe { Ref::<Id>::from_c(event.public(|public| public.id)) }?;
+    id.keep_event(Some(event));
+    if let Some(mut wanted) = template {
+        queues::create_qp(id, listener.public(|public| public.pd), &mut wanted).inspect_err(|_| _ = id::destroy(id))?;
+    }
+    *out = id.as_ptr();
+    Ok(Step::Done)
+}
+
+pub fn destroy(id: Ref<Id>) -> Result<()> {
+    if id.public(|public| !public.verbs.is_null()) {
+        queues::destroy_qp(id)?;
+        queues::destroy_srq(id)?;
+    }
+    id::destroy(id)
+}

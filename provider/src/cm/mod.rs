@@ -1,0 +1,91 @@
+//! librdmacm. Every id is weft's: the system's library serves only its few functions that read public members.
+
+mod address;
+mod channel;
+mod connection;
+mod endpoint;
+mod id;
+mod queues;
+
+use channel::Completed;
+use libc::sockaddr;
+use weft_verbs_abi::*;
+
+use crate::boundary::{Blocking, OrMinusOne, OrNull, OrZero};
+use crate::export::exports;
+use crate::{Result, UNSUPPORTED};
+
+type Id = *mut rdma_cm_id;
+type Channel = *mut rdma_event_channel;
+type Event = *mut rdma_cm_event;
+type Address = *mut sockaddr;
+type Parameters = *mut rdma_conn_param;
+type Any = *mut c_void;
+
+const NO_ACTION: Result<()> = Err(UNSUPPORTED);
+
+exports! {
+    "RDMACM_1.0" rdma_get_devices(count: *mut c_int) -> *mut *mut ibv_context = OrNull id::list_devices;
+    "RDMACM_1.0" rdma_free_devices(list: *mut *mut ibv_context) -> () = OrZero id::free_devices;
+    "RDMACM_1.0" rdma_getaddrinfo(
+        node: *const c_char, service: *const c_char, hints: *const rdma_addrinfo, out: *mut *mut rdma_addrinfo
+    ) -> c_int = OrMinusOne address::look_up;
+
+    "RDMACM_1.0" rdma_create_event_channel() -> Channel = OrNull channel::create;
+    "RDMACM_1.0" rdma_destroy_event_channel(channel: Channel) -> () = OrZero channel::destroy;
+    "RDMACM_1.0" rdma_get_cm_event(channel: Channel, out: *mut Event) -> c_int = Blocking channel::next;
+    "RDMACM_1.0" rdma_ack_cm_event(event: Event) -> c_int = OrMinusOne channel::acknowledge;
+
+    "RDMACM_1.0" rdma_create_id(channel: Channel, out: *mut Id, user: Any, space: u32) -> c_int = OrMinusOne id::create;
+    "RDMACM_1.0" rdma_destroy_id(id: Id) -> c_int = OrMinusOne id::destroy;
+    "RDMACM_1.0" rdma_migrate_id(id: Id, channel: Channel) -> c_int = OrMinusOne id::migrate;
+    "RDMACM_1.0" rdma_set_option(id: Id, level: c_int, name: c_int, value: Any, len: usize) -> c_int
+        = OrMinusOne id::set_option;
+
+    "RDMACM_1.0" rdma_bind_addr(id: Id, address: Address) -> c_int = OrMinusOne connection::bind;
+    "RDMACM_1.0" rdma_listen(id: Id, backlog: c_int) -> c_int = OrMinusOne connection::listen;
+    "RDMACM_1.0" rdma_resolve_addr(id: Id, source: Address, destination: Address, timeout: c_int) -> c_int
+        = Completed connection::resolve_address;
+    "RDMACM_1.0" rdma_resolve_route(id: Id, timeout: c_int) -> c_int = Completed connection::resolve_route;
+    "RDMACM_1.0" rdma_connect(id: Id, parameters: Parameters) -> c_int = Completed connection::connect;
+    "RDMACM_1.0" rdma_accept(id: Id, parameters: Parameters) -> c_int = Completed connection::accept;
+    "RDMACM_1.0" rdma_reject(id: Id, data: Any, len: u8) -> c_int = OrMinusOne connection::reject;
+    "RDMACM_1.3" rdma_reject_ece(id: Id, data: Any, len: u8) -> c_int = OrMinusOne connection::reject;
+    "RDMACM_1.2" rdma_establish(id: Id) -> c_int = OrMinusOne connection::establish;
+    "RDMACM_1.0" rdma_notify(id: Id, event: u32) -> c_int = OrMinusOne connection::notify;
+    "RDMACM_1.0" rdma_disconnect(id: Id) -> c_int = Completed connection::disconnect;
+    "RDMACM_1.3" rdma_set_local_ece(id: Id, ece: *mut ibv_ece) -> c_int = OrMinusOne queues::set_local_ece;
+    "RDMACM_1.3" rdma_get_remote_ece(id: Id, ece: *mut ibv_ece) -> c_int = OrMinusOne queues::remote_ece;
+
+    "RDMACM_1.0" rdma_create_qp(id: Id, pd: *mut ibv_pd, wanted: *mut ibv_qp_init_attr) -> c_int
+        = OrMinusOne queues::create_qp;
+    "RDMACM_1.0" rdma_create_qp_ex(id: Id, wanted: *mut ibv_qp_init_attr_ex) -> c_int = OrMinusOne queues::create_qp_ex;
+    "RDMACM_1.2" rdma_init_qp_attr(id: Id, out: *mut ibv_qp_attr, mask: *mut c_int) -> c_int
+        = OrMinusOne queues::attributes;
+    "RDMACM_1.0" rdma_destroy_qp(id: Id) -> () = OrZero queues::destroy_qp;
+    "RDMACM_1.0" rdma_create_srq(id: Id, pd: *mut ibv_pd, wanted: *mut ibv_srq_init_attr) -> c_int
+        = OrMinusOne queues::create_srq;
+    "RDMACM_1.0" rdma_create_srq_ex(id: Id, wanted: *mut ibv_srq_init_attr_ex) -> c_int
+        = OrMinusOne queues::create_srq_ex;
+    "RDMACM_1.0" rdma_destroy_srq(id: Id) -> () = OrZero queues::destroy_srq;
+
+    "RDMACM_1.0" rdma_create_ep(
+        out: *mut Id, info: *mut rdma_addrinfo, pd: *mut ibv_pd, wanted: *mut ibv_qp_init_attr
+    ) -> c_int = OrMinusOne endpoint::create;
+    "RDMACM_1.0" rdma_get_request(listener: Id, out: *mut Id) -> c_int = Blocking endpoint::next_request;
+    "RDMACM_1.0" rdma_destroy_ep(id: Id) -> () = OrZero endpoint::destroy;
+
+    "RDMACM_1.0" rdma_join_multicast(id: Id, group: Any, user: Any) -> c_int
+        = OrMinusOne |_: Id, _: Any, _: Any| NO_ACTION;
+    "RDMACM_1.1" rdma_join_multicast_ex(id: Id, group: Any, user: Any) -> c_int
+        = OrMinusOne |_: Id, _: Any, _: Any| NO_ACTION;
+    "RDMACM_1.0" rdma_leave_multicast(id: Id, group: Any) -> c_int = OrMinusOne |_: Id, _: Any| NO_ACTION;
+    "RDMACM_1.0" rsocket(domain: c_int, kind: c_int, protocol: c_int) -> c_int = OrMinusOne refuse_rsocket;
+}
+
+/// rsockets reads the system library's private members behind an id, and would crash on ours.
+fn refuse_rsocket(_domain: c_int, _kind: c_int, _protocol: c_int) -> Result<()> {
+    crate::process::Process::current()?;
+    tracing::error!("rsockets is not supported; use a program that is written for verbs");
+    NO_ACTION
+}

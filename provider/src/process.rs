@@ -1,0 +1,119 @@
+//! The process's one device: made at first use, left behind by a fork, and closed at exit.
+
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use weft_engine::settings::LevelFilter;
+use weft_engine::{Device, Settings, log};
+
+use crate::handle::Ref;
+use crate::verbs::{Domain, PortWatchers};
+use crate::{Error, Result};
+
+/// The most domains, completion queues and shared receive queues, each.
+pub const MAX_OBJECTS: u32 = 1 << 16;
+/// A little more than the device waits for its peers.
+const EXIT_LIMIT: Duration = Duration::from_millis(2500);
+
+static CURRENT: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
+
+pub struct Process {
+    pub device: Arc<Device>,
+    /// This is a child's copy, whose threads and link stayed with the parent.
+    is_inherited: AtomicBool,
+    pub watchers: Arc<PortWatchers>,
+    /// The domain, and with it the context, that all of rdma_cm's ids share.
+    pub shared_domain: Mutex<Option<Ref<Domain>>>,
+    pub domains: Quota,
+    pub completion_queues: Quota,
+    pub receive_queues: Quota,
+}
+
+impl Process {
+    pub fn current() -> Result<&'static Self> {
+        if let Some(process) = Self::existing() {
+            return Ok(process);
+        }
+        let settings = Settings::from_env();
+        log::start(settings.as_ref().map_or(LevelFilter::ERROR, |settings| settings.log));
+        let settings = settings.inspect_err(|error| tracing::error!("{error}")).map_err(|_| Error(libc::EINVAL))?;
+        let (is_inherited, watchers, shared_domain, domains, completion_queues, receive_queues) = Default::default();
+        let device = Device::new(settings);
+        let process =
+            Self { device, is_inherited, watchers, shared_domain, domains, completion_queues, receive_queues };
+        let watchers = process.watchers.clone();
+        process.device.watch(move |event| watchers.tell(event));
+        // No lock, which a fork could leave held. A thread that loses the race leaks a device that has opened nothing.
+        let process = Box::into_raw(Box::new(process));
+        if CURRENT.compare_exchange(ptr::null_mut(), process, Ordering::AcqRel, Ordering::Acquire).is_ok() {
+            // SAFETY: the handler touches only atomics and locks that it does not wait for.
+            unsafe { libc::pthread_atfork(None, None, Some(enter_child)) };
+        }
+        Self::current()
+    }
+
+    fn existing() -> Option<&'static Self> {
+        // SAFETY: it is null, or a leaked `Box`.
+        unsafe { CURRENT.load(Ordering::Acquire).as_ref() }
+    }
+
+    #[inline]
+    pub fn is_inherited(&self) -> bool {
+        self.is_inherited.load(Ordering::Relaxed)
+    }
+
+    /// With the errno that the kernel gives a child for its parent's objects.
+    #[cold]
+    pub fn refuse_inherited() -> Error {
+        tracing::warn!("a forked child used its parent's objects; open the device again, or fork before connecting");
+        Error(libc::EACCES)
+    }
+}
+
+extern "C" fn enter_child() {
+    let is_usable = |process: &Process| process.device.is_dormant() && process.shared_domain.try_lock().is_ok();
+    if let Some(process) = Process::existing().filter(|process| !is_usable(process)) {
+        process.is_inherited.store(true, Ordering::Relaxed);
+        CURRENT.store(ptr::null_mut(), Ordering::Release);
+    }
+}
+
+/// It runs after the program's own exit handlers, which may still communicate.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = take_leave;
+
+extern "C" fn take_leave() {
+    let Some(process) = Process::existing().filter(|process| !process.device.is_dormant()) else { return };
+    // On another thread, because a signal handler may have called `exit` while this one held an engine.
+    let (done, wait) = mpsc::channel::<()>();
+    let _ = crate::boundary::guard(|| {
+        weft_engine::spawn_quietly("weft-exit", move || {
+            process.device.close();
+            drop(done);
+        })?;
+        Ok(wait.recv_timeout(EXIT_LIMIT))
+    });
+}
+
+/// Counts objects up to [`MAX_OBJECTS`].
+#[derive(Default)]
+pub struct Quota(AtomicU32);
+
+pub struct Share(&'static Quota);
+
+impl Quota {
+    pub fn take(&'static self) -> Result<Share> {
+        let more = |count| (count < MAX_OBJECTS).then_some(count + 1);
+        self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, more).map_err(|_| Error(libc::ENOMEM))?;
+        Ok(Share(self))
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}

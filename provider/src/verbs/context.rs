@@ -1,0 +1,113 @@
+//! An open device, with the functions that rdma-core's inline verbs call through it.
+
+use std::mem::offset_of;
+use std::sync::{Arc, Mutex};
+
+use foldhash::{HashMap, HashSet};
+use weft_rdmap::{Qpn, Stag};
+use weft_verbs_abi::*;
+
+use super::asynchronous::Notification;
+use super::device::Child;
+use super::{cq, device, extended_cq, memory, post, qp, query};
+use crate::boundary::{Argument, Entry, OrErrno, OrMinusOne, OrNull};
+use crate::events::EventQueue;
+use crate::handle::{Handle, Is, Ref, object};
+use crate::process::Process;
+use crate::{Error, Result, lock, require};
+
+/// The extended functions lie before the context.
+const PREFIX: usize = offset_of!(verbs_context, context);
+pub const SIZE: usize = PREFIX + size_of::<Handle<Context>>();
+
+pub struct Context {
+    pub(super) events: Arc<EventQueue<Notification>>,
+    /// What the engines know of, and must forget if the program closes the device without destroying it.
+    pub(super) qps: Mutex<HashMap<Qpn, Arc<weft_engine::Qp>>>,
+    pub(super) keys: Mutex<HashSet<Stag>>,
+}
+
+object!(Context: ibv_context);
+
+impl Context {
+    /// The part of opening that can fail.
+    pub fn prepare() -> Result<(&'static Process, Self)> {
+        let process = Process::current()?;
+        process.device.addresses()?;
+        Ok((process, Self { events: EventQueue::new()?, qps: Mutex::default(), keys: Mutex::default() }))
+    }
+
+    /// # Safety
+    ///
+    /// `memory` must be [`SIZE`] bytes from `calloc`, which the context keeps.
+    pub unsafe fn install(memory: *mut verbs_context, process: &'static Process, state: Self) -> Result<Ref<Self>> {
+        // SAFETY: the caller's promise.
+        let extended = unsafe { &mut *memory };
+        extended.query_port = query::port_ex.entry(OrErrno);
+        extended.query_device_ex = query::device_ex.entry(OrErrno);
+        extended.query_rt_values = query::clock.entry(OrErrno);
+        extended.create_cq_ex = extended_cq::create.entry(OrNull);
+        extended.create_qp_ex = qp::create_ex.entry(OrNull);
+        let mut public = ibv_context { async_fd: state.events.fd(), num_comp_vectors: 1, ..extended.context };
+        let ops = &mut public.ops;
+        ops._compat_query_device = query::device.entry(OrErrno);
+        ops._compat_query_port = query::port.entry(OrErrno);
+        ops.alloc_mw = memory::allocate_window.entry(OrNull);
+        ops.bind_mw = post::bind_window.entry(OrErrno);
+        ops.dealloc_mw = memory::deallocate_window.entry(OrErrno);
+        ops.poll_cq = cq::poll.entry(OrMinusOne);
+        ops.req_notify_cq = cq::arm.entry(OrErrno);
+        ops.post_send = post::sends.entry(OrErrno);
+        ops.post_recv = post::receives.entry(OrErrno);
+        ops.post_srq_recv = post::shared_receives.entry(OrErrno);
+        process.watchers.add(&state.events);
+        // SAFETY: there is room for a handle, and then it is one.
+        unsafe {
+            let context = memory.byte_add(PREFIX).cast::<ibv_context>();
+            context.cast::<Handle<Self>>().write(Handle::new(process, public, state));
+            Ref::from_c(context)
+        }
+    }
+}
+
+pub fn open() -> Result<Ref<Context>> {
+    let (process, state) = Context::prepare()?;
+    // SAFETY: the memory is zeroed and large enough.
+    unsafe {
+        let memory = libc::calloc(1, SIZE).cast::<verbs_context>();
+        let extended = memory.as_mut().ok_or(Error(libc::ENOMEM))?;
+        extended.sz = size_of::<verbs_context>();
+        // All ones announces the extended functions.
+        (extended.context.device, extended.context.cmd_fd, extended.context.abi_compat) = (device::ours(), -1, !0);
+        Context::install(memory, process, state)
+    }
+}
+
+pub fn close(context: Ref<Context>) -> Result<()> {
+    let device = context.device();
+    std::mem::take(&mut *lock(&context.qps)).values().for_each(|qp| device.destroy_qp(qp));
+    // Twice, because a region outlasts the windows onto it.
+    (0..2).for_each(|_| lock(&context.keys).retain(|&key| device.remove_key(key).is_err()));
+    device.settle();
+    if context.check_unused().is_ok() {
+        let raw: *mut ibv_context = context.as_ptr();
+        // SAFETY: `install` put it there, and nothing refers to it any more.
+        unsafe {
+            raw.cast::<Handle<Context>>().drop_in_place();
+            libc::free(raw.byte_sub(PREFIX).cast());
+        }
+    }
+    Ok(())
+}
+
+impl Ref<Context> {
+    /// An object that a structure or a later argument names, which must be of this context.
+    pub fn member<T: Is<C>, C: Child<Parent = ibv_context>>(self, raw: *mut C) -> Result<Option<Ref<T>>> {
+        // SAFETY: programs pass null or a live object of some device, and one of this context is ours.
+        unsafe {
+            let is_ours = raw.is_null() || raw.cast::<*mut ibv_context>().read() == self.as_ptr();
+            require(is_ours, "an object of another context")?;
+            Option::from_c(raw)
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Protection domains, memory regions and windows.
+
+use std::sync::Mutex;
+
+use weft_rdmap::{Access, Memory, Pd, Stag, WindowKind};
+use weft_verbs_abi::*;
+
+use super::{Context, mappings};
+use crate::boundary::{guard, present};
+use crate::handle::{Held, Ref, object};
+use crate::process::Share;
+use crate::{Error, Result, UNSUPPORTED, lock, require};
+
+pub struct Domain {
+    pub context: Held<Context>,
+    _share: Share,
+}
+
+object!(Domain: ibv_pd);
+
+impl Ref<Domain> {
+    pub fn number(self) -> Pd {
+        Pd(self.as_ptr::<ibv_pd>() as u64)
+    }
+}
+
+pub fn allocate_domain(context: Ref<Context>) -> Result<Ref<Domain>> {
+    let state = Domain { _share: context.process().domains.take()?, context: context.hold() };
+    Ok(Ref::new(context.process(), ibv_pd { context: context.as_ptr(), handle: 0 }, state))
+}
+
+/// A key that the engines know, with the domain that it keeps alive.
+struct Key {
+    stag: Stag,
+    /// The address by which requests name a region's first byte.
+    base: u64,
+    domain: Held<Domain>,
+}
+
+impl Key {
+    fn new(stag: Stag, base: u64, domain: Ref<Domain>) -> Self {
+        lock(&domain.context.keys).insert(stag);
+        Self { stag, base, domain: domain.hold() }
+    }
+
+    fn remove(&self) -> Result<()> {
+        let mut keys = lock(&self.domain.context.keys);
+        if keys.contains(&self.stag) {
+            self.domain.device().remove_key(self.stag)?;
+            keys.remove(&self.stag);
+        }
+        Ok(())
+    }
+}
+
+/// libibverbs keeps a type and the access flags behind a provider's region.
+#[repr(C)]
+pub struct PublicRegion {
+    mr: ibv_mr,
+    _kind: u32,
+    access: u32,
+}
+
+pub struct Region {
+    key: Mutex<Key>,
+}
+
+object!(Region: PublicRegion, as ibv_mr);
+
+fn make_key(
+    domain: Ref<Domain>,
+    start: *mut c_void,
+    len: usize,
+    base: u64,
+    access: u32,
+) -> Result<(PublicRegion, Key)> {
+    if access & IBV_ACCESS_ON_DEMAND != 0 {
+        return Err(UNSUPPORTED);
+    }
+    let rights = access & !(IBV_ACCESS_OPTIONAL_RANGE | IBV_ACCESS_HUGETLB | IBV_ACCESS_ZERO_BASED);
+    let rights =
+        u8::try_from(rights).ok().and_then(Access::from_bits).ok_or_else(|| Error::invalid("unknown access"))?;
+    let end = (start as u64).checked_add(len as u64).filter(|_| len <= isize::MAX as usize);
+    let range = start as u64..end.ok_or_else(|| Error::invalid("a region beyond the address space"))?;
+    if !mappings::is_accessible(range, rights.contains(Access::LOCAL_WRITE)) {
+        return Err(Error(libc::EFAULT));
+    }
+    // SAFETY: it is accessible now, and the manual asks programs to keep it so while it is registered.
+    let memory = unsafe { Memory::new(start.cast(), len) };
+    let base = if access & IBV_ACCESS_ZERO_BASED == 0 { base } else { 0 };
+    let stag = domain.device().register(weft_rdmap::Region { pd: domain.number(), memory, base, rights })?;
+    let (context, pd) = (domain.context.as_ptr(), domain.as_ptr());
+    let mr = ibv_mr { context, pd, addr: start, length: len, handle: stag.0, lkey: stag.0, rkey: stag.0 };
+    Ok((PublicRegion { mr, _kind: 0, access }, Key::new(stag, base, domain)))
+}
+
+pub fn register(domain: Ref<Domain>, start: *mut c_void, len: usize, base: u64, access: u32) -> Result<Ref<Region>> {
+    let (public, key) = make_key(domain, start, len, base, access)?;
+    Ok(Ref::new(domain.process(), public, Region { key: Mutex::new(key) }))
+}
+
+/// The region gets a new key. After any failure it stays as it was.
+pub fn reregister(
+    mr: *mut ibv_mr,
+    changes: c_int,
+    pd: *mut ibv_pd,
+    start: *mut c_void,
+    len: usize,
+    access: u32,
+) -> Result<c_int> {
+    let has = |change| changes & change != 0;
+    let checked = guard(|| {
+        require(changes & !IBV_REREG_MR_FLAGS_SUPPORTED == 0, "unknown flags")?;
+        require(!has(IBV_REREG_MR_CHANGE_TRANSLATION) || len > 0 && !start.is_null(), "an empty range")?;
+        require(has(IBV_REREG_MR_CHANGE_ACCESS) || access == 0, "access without its flag")?;
+        // SAFETY: the program passes its region.
+        unsafe { <Ref<Region> as crate::boundary::Argument<_>>::from_c(mr) }
+    });
+    let Ok(region) = checked else { return Ok(IBV_REREG_MR_ERR_INPUT) };
+    let replaced = guard(|| {
+        let mut key = lock(&region.key);
+        let (old, old_access) = region.public(|public| (public.mr, public.access));
+        let domain = if has(IBV_REREG_MR_CHANGE_PD) { present(key.domain.context.member(pd)?)? } else { *key.domain };
+        let (start, len, base) = match has(IBV_REREG_MR_CHANGE_TRANSLATION) {
+            true => (start, len, start as u64),
+            false => (old.addr, old.length, key.base),
+        };
+        let access = if has(IBV_REREG_MR_CHANGE_ACCESS) { access } else { old_access };
+        let (new, new_key) = make_key(domain, start, len, base, access)?;
+        key.remove().inspect_err(|_| _ = new_key.remove())?;
+        *key = new_key;
+        region.public(|public| *public = new);
+        Ok(())
+    });
+    Ok(replaced.map_or(IBV_REREG_MR_ERR_CMD, |()| 0))
+}
+
+pub fn deregister(region: Ref<Region>) -> Result<()> {
+    lock(&region.key).remove()?;
+    region.destroy()
+}
+
+pub struct Window {
+    key: Key,
+    pub kind: WindowKind,
+}
+
+object!(Window: ibv_mw);
+
+impl Window {
+    /// Its key, with another tag in the lowest byte.
+    pub fn tagged(&self, tag: u32) -> Stag {
+        Stag(self.key.stag.0 & !0xff | tag & 0xff)
+    }
+}
+
+pub fn allocate_window(domain: Ref<Domain>, r#type: u32) -> Result<Ref<Window>> {
+    let kind = match r#type {
+        IBV_MW_TYPE_1 => WindowKind::Domain,
+        IBV_MW_TYPE_2 => WindowKind::QueuePair,
+        _ => return Err(Error::invalid("an unknown type of window")),
+    };
+    let stag = domain.device().allocate_window(domain.number(), kind)?;
+    let public = ibv_mw { context: domain.context.as_ptr(), pd: domain.as_ptr(), rkey: stag.0, handle: stag.0, r#type };
+    Ok(Ref::new(domain.process(), public, Window { key: Key::new(stag, 0, domain), kind }))
+}
+
+pub fn deallocate_window(window: Ref<Window>) -> Result<()> {
+    window.key.remove()?;
+    window.destroy()
+}

@@ -1,0 +1,128 @@
+//! libibverbs. Its functions that are not here touch only the public members of our objects, and serve as they are.
+
+mod asynchronous;
+mod builder;
+pub mod channel;
+pub mod context;
+pub mod cq;
+mod device;
+pub mod extended_cq;
+mod mappings;
+pub mod memory;
+mod post;
+pub mod qp;
+pub mod query;
+pub mod srq;
+mod turnstile;
+
+pub use asynchronous::PortWatchers;
+pub use context::Context;
+pub use device::{NAME, Subject, new_device};
+pub use memory::Domain;
+use weft_verbs_abi::*;
+
+use crate::boundary::{Blocking, OrErrno, OrMinusOne, OrNegated, OrNull, OrZero};
+use crate::export::exports;
+use crate::{Result, UNSUPPORTED};
+
+type Device = *mut ibv_device;
+type Ctx = *mut ibv_context;
+type Pd = *mut ibv_pd;
+type Mr = *mut ibv_mr;
+type Cq = *mut ibv_cq;
+type Qp = *mut ibv_qp;
+type Srq = *mut ibv_srq;
+type Channel = *mut ibv_comp_channel;
+type Any = *mut c_void;
+
+const NO_OBJECT: Result<Any> = Err(UNSUPPORTED);
+const NO_ACTION: Result<()> = Err(UNSUPPORTED);
+
+exports! {
+    "IBVERBS_1.1" ibv_get_device_list(count: *mut c_int) -> *mut Device = OrNull device::list;
+    "IBVERBS_1.1" ibv_free_device_list(list: *mut Device) -> () = OrZero device::free_list;
+    "IBVERBS_1.1" ibv_get_device_guid(device: Device) for device -> u64 = OrZero device::guid;
+    "IBVERBS_1.9" ibv_get_device_index(device: Device) for device -> c_int = OrMinusOne |_: Device| NO_ACTION;
+    "IBVERBS_1.1" ibv_open_device(device: Device) for device -> Ctx = OrNull |_: Device| context::open();
+    "IBVERBS_1.1" ibv_close_device(context: Ctx) for context -> c_int = OrMinusOne context::close;
+    "IBVERBS_1.1" ibv_get_async_event(context: Ctx, event: *mut ibv_async_event) for context -> c_int
+        = Blocking asynchronous::next;
+
+    "IBVERBS_1.1" ibv_query_device(context: Ctx, out: *mut ibv_device_attr) for context -> c_int
+        = OrErrno query::device;
+    "IBVERBS_1.1" ibv_query_port(context: Ctx, port: u8, out: *mut ibv_port_attr) for context -> c_int
+        = OrErrno query::port;
+    "IBVERBS_1.1" ibv_query_gid(context: Ctx, port: u8, index: c_int, out: *mut ibv_gid) for context -> c_int
+        = OrMinusOne query::gid;
+    "IBVERBS_PRIVATE_34" ibv_query_gid_type(context: Ctx, port: u8, index: u32, out: *mut u32) for context -> c_int
+        = OrMinusOne query::gid_type;
+    "IBVERBS_1.11" _ibv_query_gid_ex(
+        context: Ctx, port: u32, index: u32, out: *mut ibv_gid_entry, flags: u32, size: usize
+    ) for context -> c_int = OrErrno query::gid_entry;
+    "IBVERBS_1.11" _ibv_query_gid_table(
+        context: Ctx, out: *mut ibv_gid_entry, room: usize, flags: u32, size: usize
+    ) for context -> isize = OrNegated query::gid_table;
+    "IBVERBS_1.1" ibv_query_pkey(context: Ctx, port: u8, index: c_int, out: *mut u16) for context -> c_int
+        = OrMinusOne query::pkey;
+    "IBVERBS_1.5" ibv_get_pkey_index(context: Ctx, port: u8, pkey: u16) for context -> c_int
+        = OrMinusOne query::pkey_index;
+
+    "IBVERBS_1.1" ibv_alloc_pd(context: Ctx) for context -> Pd = OrNull memory::allocate_domain;
+    "IBVERBS_1.1" ibv_dealloc_pd(pd: Pd) for pd -> c_int = OrErrno crate::handle::Ref::<Domain>::destroy;
+    "IBVERBS_1.1" ibv_reg_mr(pd: Pd, start: Any, len: usize, access: u32) for pd -> Mr
+        = OrNull |pd, start: Any, len, access| memory::register(pd, start, len, start as u64, access);
+    "IBVERBS_1.7" ibv_reg_mr_iova(pd: Pd, start: Any, len: usize, base: u64, access: u32) for pd -> Mr
+        = OrNull memory::register;
+    "IBVERBS_1.8" ibv_reg_mr_iova2(pd: Pd, start: Any, len: usize, base: u64, access: u32) for pd -> Mr
+        = OrNull memory::register;
+    "IBVERBS_1.1" ibv_rereg_mr(mr: Mr, changes: c_int, pd: Pd, start: Any, len: usize, access: u32) for mr -> c_int
+        = OrZero memory::reregister;
+    "IBVERBS_1.1" ibv_dereg_mr(mr: Mr) for mr -> c_int = OrErrno memory::deregister;
+
+    "IBVERBS_1.0" ibv_create_comp_channel(context: Ctx) for context -> Channel = OrNull channel::create;
+    "IBVERBS_1.0" ibv_destroy_comp_channel(channel: Channel) for channel -> c_int
+        = OrErrno crate::handle::Ref::<channel::Channel>::destroy;
+    "IBVERBS_1.1" ibv_get_cq_event(channel: Channel, cq: *mut Cq, user: *mut Any) for channel -> c_int
+        = Blocking channel::next;
+    "IBVERBS_1.1" ibv_create_cq(context: Ctx, size: c_int, user: Any, channel: Channel, vector: c_int) for context -> Cq
+        = OrNull cq::create;
+    "IBVERBS_1.1" ibv_resize_cq(cq: Cq, size: c_int) for cq -> c_int = OrErrno cq::resize;
+    "IBVERBS_1.1" ibv_destroy_cq(cq: Cq) for cq -> c_int = OrErrno cq::destroy;
+
+    "IBVERBS_1.1" ibv_create_srq(pd: Pd, wanted: *mut ibv_srq_init_attr) for pd -> Srq = OrNull srq::create;
+    "IBVERBS_1.1" ibv_modify_srq(srq: Srq, new: *mut ibv_srq_attr, mask: c_int) for srq -> c_int = OrErrno srq::modify;
+    "IBVERBS_1.1" ibv_query_srq(srq: Srq, out: *mut ibv_srq_attr) for srq -> c_int = OrErrno srq::query;
+    "IBVERBS_1.1" ibv_destroy_srq(srq: Srq) for srq -> c_int = OrErrno srq::destroy;
+
+    "IBVERBS_1.1" ibv_create_qp(pd: Pd, wanted: *mut ibv_qp_init_attr) for pd -> Qp = OrNull qp::create;
+    "IBVERBS_1.1" ibv_modify_qp(qp: Qp, new: *mut ibv_qp_attr, mask: c_int) for qp -> c_int = OrErrno qp::modify;
+    "IBVERBS_1.1" ibv_query_qp(qp: Qp, out: *mut ibv_qp_attr, mask: c_int, made: *mut ibv_qp_init_attr) for qp -> c_int
+        = OrErrno qp::query;
+    "IBVERBS_1.1" ibv_destroy_qp(qp: Qp) for qp -> c_int = OrErrno qp::destroy;
+    "IBVERBS_1.6" ibv_qp_to_qp_ex(qp: Qp) for qp -> *mut ibv_qp_ex = OrNull qp::extended;
+    // Only the end of a message is sure to land last.
+    "IBVERBS_1.14" ibv_query_qp_data_in_order(qp: Qp, opcode: u32, flags: u32) for qp -> c_int
+        = OrZero |_: Qp, _: u32, _: u32| Ok(0);
+
+    // Datagrams, and what only a kernel device can do.
+    "IBVERBS_1.1" ibv_create_ah(pd: Pd, wanted: Any) for pd -> Any = OrNull |_: Pd, _: Any| NO_OBJECT;
+    "IBVERBS_1.1" ibv_create_ah_from_wc(pd: Pd, wc: Any, grh: Any, port: u8) for pd -> Any
+        = OrNull |_: Pd, _: Any, _: Any, _: u8| NO_OBJECT;
+    "IBVERBS_1.1" ibv_init_ah_from_wc(context: Ctx, port: u8, wc: Any, grh: Any, out: Any) for context -> c_int
+        = OrMinusOne |_: Ctx, _: u8, _: Any, _: Any, _: Any| NO_ACTION;
+    "IBVERBS_1.1" ibv_resolve_eth_l2_from_gid(context: Ctx, route: Any, mac: Any, vlan: Any) for context -> c_int
+        = OrMinusOne |_: Ctx, _: Any, _: Any, _: Any| NO_ACTION;
+    "IBVERBS_1.1" ibv_attach_mcast(qp: Qp, gid: Any, lid: u16) for qp -> c_int
+        = OrErrno |_: Qp, _: Any, _: u16| NO_ACTION;
+    "IBVERBS_1.1" ibv_detach_mcast(qp: Qp, gid: Any, lid: u16) for qp -> c_int
+        = OrErrno |_: Qp, _: Any, _: u16| NO_ACTION;
+    "IBVERBS_1.10" ibv_query_ece(qp: Qp, ece: Any) for qp -> c_int = OrErrno |_: Qp, _: Any| NO_ACTION;
+    "IBVERBS_1.10" ibv_set_ece(qp: Qp, ece: Any) for qp -> c_int = OrErrno |_: Qp, _: Any| NO_ACTION;
+    "IBVERBS_1.12" ibv_reg_dmabuf_mr(pd: Pd, offset: u64, len: usize, base: u64, fd: c_int, access: u32) for pd -> Any
+        = OrNull |_: Pd, _: u64, _: usize, _: u64, _: c_int, _: u32| NO_OBJECT;
+    "IBVERBS_1.10" ibv_import_pd(context: Ctx, handle: u32) for context -> Any = OrNull |_: Ctx, _: u32| NO_OBJECT;
+    "IBVERBS_1.10" ibv_import_mr(pd: Pd, handle: u32) for pd -> Any = OrNull |_: Pd, _: u32| NO_OBJECT;
+    "IBVERBS_1.13" ibv_import_dm(context: Ctx, handle: u32) for context -> Any = OrNull |_: Ctx, _: u32| NO_OBJECT;
+    "IBVERBS_1.10" ibv_unimport_pd(pd: Pd) for pd -> () = OrZero |_: Pd| NO_ACTION;
+    "IBVERBS_1.10" ibv_unimport_mr(mr: Mr) for mr -> () = OrZero |_: Mr| NO_ACTION;
+}
