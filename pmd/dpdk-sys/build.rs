@@ -6,7 +6,7 @@ use std::{env, fs};
 
 /// Parts of the names of libraries that are left out. NVIDIA's drivers and mana sit on libibverbs, which weft
 /// replaces; the others serve systems on a chip, or are not ports.
-const UNWANTED: &str = "mlx mana cnxk cpt dpaa fslmc octeontx enetfec pfe mvneta mvpp2 mvep ipn3ke ifpga softnic \
+const UNWANTED: &str = "mlx mana cnxk cpt dpaa fslmc octeontx enetc enetfec pfe mvneta mvpp2 mvep ipn3ke ifpga softnic \
                         vdev_netvsc qat bucket baseband_ compress_ crypto_ dma_ event_ gpu_ ml_ power_ raw_ regex_ vdpa_";
 
 /// What the remaining drivers may need from the system.

@@ -87,8 +87,9 @@ unsafe extern "C" {
 }
 
 unsafe extern "C-unwind" {
-    /// Declared anew, because a cancelled thread unwinds out of it.
+    // Declared anew, because a cancelled thread unwinds out of them.
     fn recv(fd: c_int, buffer: *mut c_void, len: usize, flags: c_int) -> isize;
+    safe fn pause() -> c_int;
 }
 
 /// Runs a call to its end, and sets `errno` if it fails.
@@ -181,8 +182,15 @@ impl Convention<Step, c_int> for Blocking {
             match guard(&call) {
                 Ok(Step::Done) => return 0,
                 // SAFETY: the buffer has one byte. No frame up to the C caller holds a lock or has anything to drop.
-                Ok(Step::Await(fd)) if unsafe { recv(fd, [0u8].as_mut_ptr().cast(), 1, libc::MSG_PEEK) } > 0 => {}
-                _ => return -1,
+                Ok(Step::Await(fd)) => match unsafe { recv(fd, [0u8].as_mut_ptr().cast(), 1, libc::MSG_PEEK) } {
+                    1.. => {}
+                    -1 if matches!(std::io::Error::last_os_error().raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) => {
+                        return -1;
+                    }
+                    // Another thread has destroyed the channel, as rping's does. The kernel would go on waiting too.
+                    _ => return pause(),
+                },
+                Err(_) => return -1,
             }
         }
     }

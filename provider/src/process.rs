@@ -1,5 +1,6 @@
 //! The process's one device: made at first use, left behind by a fork, and closed at exit.
 
+use std::collections::VecDeque;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
@@ -8,6 +9,7 @@ use std::time::Duration;
 use weft_engine::settings::LevelFilter;
 use weft_engine::{Device, Settings, log};
 
+use crate::cm::EventChannel;
 use crate::handle::Ref;
 use crate::verbs::{Domain, PortWatchers};
 use crate::{Error, Result};
@@ -26,6 +28,7 @@ pub struct Process {
     pub watchers: Arc<PortWatchers>,
     /// The domain, and with it the context, that all of rdma_cm's ids share.
     pub shared_domain: Mutex<Option<Ref<Domain>>>,
+    pub destroyed_channels: Mutex<VecDeque<Ref<EventChannel>>>,
     pub domains: Quota,
     pub completion_queues: Quota,
     pub receive_queues: Quota,
@@ -40,9 +43,9 @@ impl Process {
         log::start(settings.as_ref().map_or(LevelFilter::ERROR, |settings| settings.log));
         let settings = settings.inspect_err(|error| tracing::error!("{error}")).map_err(|_| Error(libc::EINVAL))?;
         let (is_inherited, watchers, shared_domain, domains, completion_queues, receive_queues) = Default::default();
-        let device = Device::new(settings);
+        let (device, destroyed_channels) = (Device::new(settings), Mutex::default());
         let process =
-            Self { device, is_inherited, watchers, shared_domain, domains, completion_queues, receive_queues };
+            Self { device, is_inherited, watchers, shared_domain, destroyed_channels, domains, completion_queues, receive_queues };
         let watchers = process.watchers.clone();
         process.device.watch(move |event| watchers.tell(event));
         // No lock, which a fork could leave held. A thread that loses the race leaks a device that has opened nothing.

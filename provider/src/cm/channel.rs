@@ -14,19 +14,35 @@ use crate::{Error, Result, lock};
 
 pub type Queue = Arc<EventQueue<Pending>>;
 
+/// How many destroyed channels keep their memory.
+const LINGERING: usize = 64;
+
 pub struct Channel {
-    pub events: Queue,
+    /// `None` once it is destroyed.
+    events: Mutex<Option<Queue>>,
+}
+
+impl Channel {
+    pub fn events(&self) -> Result<Queue> {
+        lock(&self.events).clone().ok_or(Error(libc::EBADF))
+    }
 }
 
 object!(Channel: rdma_event_channel);
 
 pub fn create() -> Result<Ref<Channel>> {
     let (process, events) = (Process::current()?, EventQueue::new()?);
-    Ok(Ref::new(process, rdma_event_channel { fd: events.fd() }, Channel { events }))
+    Ok(Ref::new(process, rdma_event_channel { fd: events.fd() }, Channel { events: Mutex::new(Some(events)) }))
 }
 
+/// rping destroys its channel while another thread is on its way back to `rdma_get_cm_event`, and gets away with that
+/// on slower devices. So the descriptors are closed now, and the memory is freed later.
 pub fn destroy(channel: Ref<Channel>) -> Result<()> {
-    channel.destroy()
+    lock(&channel.events).take().ok_or(Error(libc::EBADF))?;
+    let mut lingering = lock(&channel.process().destroyed_channels);
+    lingering.push_front(channel);
+    let kept = lingering.len().min(LINGERING);
+    lingering.drain(kept..).try_for_each(Ref::destroy)
 }
 
 pub enum News {
@@ -107,9 +123,8 @@ pub struct Delivered {
 object!(Delivered: rdma_cm_event);
 
 pub fn next(channel: Ref<Channel>, out: &mut *mut rdma_cm_event) -> Result<Step> {
-    let Some(event) = take(&channel.events, channel.device())? else {
-        return Ok(channel.events.wait(channel.device()));
-    };
+    let Ok(queue) = channel.events() else { return Ok(Step::Await(-1)) };
+    let Some(event) = take(&queue, channel.device())? else { return Ok(queue.wait(channel.device())) };
     *out = event.as_ptr();
     Ok(Step::Done)
 }

@@ -104,7 +104,7 @@ pub fn new(given: Option<Ref<Channel>>, user: *mut c_void, space: u32) -> Result
     let public =
         rdma_cm_id { channel: channel.as_ptr(), context: user, ps: space, qp_type: IBV_QPT_RC, ..Default::default() };
     let state = State { own_channel: given.is_none().then_some(channel), ..State::default() };
-    Ok(Ref::new(channel.process(), public, Id { state: Mutex::new(state), inbox: Inbox::new(&channel.events) }))
+    Ok(Ref::new(channel.process(), public, Id { state: Mutex::new(state), inbox: Inbox::new(&channel.events()?) }))
 }
 
 pub fn create(channel: Option<Ref<Channel>>, out: &mut *mut rdma_cm_id, user: *mut c_void, space: u32) -> Result<()> {
@@ -146,7 +146,7 @@ pub fn migrate(id: Ref<Id>, given: Option<Ref<Channel>>) -> Result<()> {
     id.keep_event(None);
     id.public(|public| public.channel = channel.as_ptr());
     let old = std::mem::replace(&mut lock(&id.state).own_channel, given.is_none().then_some(channel));
-    id.inbox.redirect(Some(&channel.events), id.device());
+    id.inbox.redirect(Some(&channel.events()?), id.device());
     old.map_or(Ok(()), Ref::destroy)
 }
 

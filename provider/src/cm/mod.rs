@@ -7,6 +7,7 @@ mod endpoint;
 mod id;
 mod queues;
 
+pub use channel::Channel as EventChannel;
 use channel::Completed;
 use libc::sockaddr;
 use weft_verbs_abi::*;
