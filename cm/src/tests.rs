@@ -1,1 +1,114 @@
+//! Every state against every input. The simulator's tests check what goes on the wire.
 
+use std::time::Duration;
+
+use weft_link::Instant;
+use weft_wire::mpa::Rtr;
+
+use super::*;
+
+const POLICY: Policy = Policy {
+    revision: 2,
+    falls_back: true,
+    crc: true,
+    markers: false,
+    peer_to_peer: true,
+    rtr: Rtr::READ,
+    read_depth: 8,
+    timeout: Duration::from_secs(60),
+};
+
+fn after(mut endpoint: Endpoint, inputs: &[Input]) -> Endpoint {
+    inputs.iter().for_each(|input| drop(endpoint.handle(input.clone(), Instant(0)).unwrap()));
+    endpoint
+}
+
+/// The next state's initials and then the actions', or the refusal.
+fn outcome(endpoint: &Endpoint, input: &Input) -> String {
+    let mut next = endpoint.clone();
+    let actions = match next.handle(input.clone(), Instant(0)) {
+        Ok(actions) => actions,
+        Err(refusal) => return format!("!{refusal:?}"),
+    };
+    let letter = |action: &Action| match action {
+        Action::Send(_) => 'w',
+        Action::Start(..) => '+',
+        Action::Stop(_) | Action::Terminate(_) => '-',
+        Action::Close => 'f',
+        Action::Abort => 'r',
+        Action::Redial => 'd',
+        Action::Tell(_) => 't',
+    };
+    let state = ["dial", "sent", "wait", "rcvd", "self", "fpdu", "drain", "close", "dead"][next.state_index()];
+    match actions.iter().map(letter).collect::<String>() {
+        letters if letters.is_empty() && next.state_index() == endpoint.state_index() => ".".into(),
+        letters => format!("{state}:{letters}"),
+    }
+}
+
+#[test]
+fn every_state_answers_every_input_as_this_table_says() {
+    // Actions: write, start (+) and stop (-) the stream, FIN, reset, dial again, tell the program.
+    let table = "
+        Connected Bytes    PeerClosed Closed   Failed   Timeout  Accept   Reject   Disconnect Finished
+        sent:w    dead:-rt dead:-rt   dead:-rt dead:-rt dead:-rt !State   !State   dead:-rt   dead:-rt
+        .         fpdu:+t  dial:d     dead:-rt dial:d   dead:-rt !State   !State   dead:-rt   dead:-rt
+        .         rcvd:t   dead:r     dead:r   dead:r   dead:r   !State   !State   dead:r     dead:r
+        .         dead:r   dead:r     dead:r   dead:r   dead:r   fpdu:w+t close:wf dead:r     dead:r
+        fpdu:+t   dead:-rt dead:-rt   dead:-rt dead:-rt dead:-rt !State   !State   dead:-rt   dead:-rt
+        .         .        close:-ft  dead:-rt dead:-rt dead:-rt !State   !State   drain:     close:f
+        .         .        close:-ft  dead:-rt dead:-rt dead:-rt !State   !State   .          close:f
+        .         .        close:-ft  dead:-rt dead:-rt dead:-rt !State   !State   .          .
+        .         .        .          dead:    dead:r   dead:r   !State   !State   .          .
+        .         .        .          .        .        .        !Gone    !Gone    .          .";
+    let request = POLICY.request(&Greeting::default());
+    let (request, reply) = (request.to_bytes(), POLICY.reply(&request, Greeting::default()).0.to_bytes());
+    let (active, passive) =
+        (Endpoint::active(POLICY, Greeting::default()).unwrap(), Endpoint::passive(POLICY, Instant(0)));
+    let streaming = after(active.clone(), &[Input::Connected, Input::Bytes(&reply)]);
+    let endpoints = [
+        active.clone(),
+        after(active, &[Input::Connected]),
+        passive.clone(),
+        after(passive, &[Input::Bytes(&request)]),
+        Endpoint::mirror(POLICY),
+        streaming.clone(),
+        after(streaming.clone(), &[Input::Disconnect]),
+        after(streaming.clone(), &[Input::Finished]),
+        after(streaming.clone(), &[Input::PeerClosed]),
+        after(streaming, &[Input::Timeout]),
+    ];
+    assert_eq!(endpoints.each_ref().map(Endpoint::state_index), [0, 1, 2, 3, 4, 5, 6, 7, 7, 8]);
+    for (endpoint, row) in endpoints.iter().zip(table.lines().skip(2)) {
+        let inputs = [
+            Input::Connected,
+            Input::Bytes(if endpoint.state_index() == 1 { &reply } else { &request }),
+            Input::PeerClosed,
+            Input::Closed,
+            Input::Failed(Failure::Reset),
+            Input::Timeout,
+            Input::Accept(Greeting::default()),
+            Input::Reject(Vec::new()),
+            Input::Disconnect,
+            Input::Finished,
+        ];
+        assert_eq!(inputs.map(|input| outcome(endpoint, &input)), *row.split_whitespace().collect::<Vec<_>>());
+        // TCP times the others itself.
+        assert_eq!(endpoint.deadline() != Instant::NEVER, [1, 2, 3, 6, 7].contains(&endpoint.state_index()));
+    }
+}
+
+#[test]
+fn a_greeting_beyond_the_limits_is_refused() {
+    let deep = Greeting { depths: Depths { ird: 9, ord: 0 }, private_data: Vec::new() };
+    let long = Greeting { private_data: vec![0; MAX_PRIVATE_DATA + 1], ..Greeting::default() };
+    assert_eq!([deep, long].map(|ours| Endpoint::active(POLICY, ours).err()), [Some(Refusal::Limit); 2]);
+}
+
+#[test]
+fn a_ready_to_receive_read_has_a_depth_of_one_on_both_sides() {
+    let mut request = POLICY.request(&Greeting::default());
+    assert_eq!(request.enhanced.map(|words| words.ord), Some(1));
+    request.enhanced.iter_mut().for_each(|words| words.ord = 0);
+    assert_eq!(POLICY.reply(&request, Greeting::default()).1.depths.ird, 1);
+}

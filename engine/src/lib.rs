@@ -4,6 +4,7 @@
 //! receive queue. The data path never takes the first.
 
 pub mod board;
+mod chance;
 mod clock;
 mod device;
 mod engine;
@@ -13,6 +14,7 @@ pub mod log;
 mod qp;
 pub mod settings;
 
+pub use chance::Chance;
 pub use clock::{Clock, now};
 pub use device::{BindOptions, Binding, Change, Device, Drive, MAX_QPS, Offer, Sends, open_port};
 pub use error::{Error, Result};

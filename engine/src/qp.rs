@@ -39,6 +39,8 @@ pub(crate) struct QpInner {
     pub peer: Option<Peer>,
     /// When work was first posted for a peer that has not turned up.
     pub waiting_since: Option<Instant>,
+    /// When the peer closed in the middle of our work, which has yet to fail.
+    pub deserted_since: Option<Instant>,
     pub depths: Depths,
     pub rnr_retry: u8,
     /// Our own `min_rnr_timer`, and that of whichever end receives.
@@ -83,6 +85,7 @@ impl QpInner {
             has_rung: false,
             peer: None,
             waiting_since: None,
+            deserted_since: None,
             depths: Depths::default(),
             rnr_retry: FOREVER,
             min_rnr_timer: 0,

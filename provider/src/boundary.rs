@@ -184,7 +184,11 @@ impl Convention<Step, c_int> for Blocking {
                 // SAFETY: the buffer has one byte. No frame up to the C caller holds a lock or has anything to drop.
                 Ok(Step::Await(fd)) => match unsafe { recv(fd, [0u8].as_mut_ptr().cast(), 1, libc::MSG_PEEK) } {
                     1.. => {}
-                    -1 if matches!(std::io::Error::last_os_error().raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) => {
+                    -1 if matches!(
+                        std::io::Error::last_os_error().raw_os_error(),
+                        Some(libc::EAGAIN | libc::EINTR)
+                    ) =>
+                    {
                         return -1;
                     }
                     // Another thread has destroyed the channel, as rping's does. The kernel would go on waiting too.

@@ -44,8 +44,16 @@ impl Process {
         let settings = settings.inspect_err(|error| tracing::error!("{error}")).map_err(|_| Error(libc::EINVAL))?;
         let (is_inherited, watchers, shared_domain, domains, completion_queues, receive_queues) = Default::default();
         let (device, destroyed_channels) = (Device::new(settings), Mutex::default());
-        let process =
-            Self { device, is_inherited, watchers, shared_domain, destroyed_channels, domains, completion_queues, receive_queues };
+        let process = Self {
+            device,
+            is_inherited,
+            watchers,
+            shared_domain,
+            destroyed_channels,
+            domains,
+            completion_queues,
+            receive_queues,
+        };
         let watchers = process.watchers.clone();
         process.device.watch(move |event| watchers.tell(event));
         // No lock, which a fork could leave held. A thread that loses the race leaks a device that has opened nothing.

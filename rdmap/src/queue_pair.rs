@@ -158,9 +158,8 @@ impl QueuePair {
             _ => Opcodes::Rfc5040,
         };
         match self.state {
-            State::Reset | State::Init | State::ReadyToReceive => {
-                Err(Refusal::Invalid("the queue pair cannot send yet"))
-            }
+            // iWARP has no state that only receives, and perftest's servers send their credits from `ReadyToReceive`.
+            State::Reset | State::Init => Err(Refusal::Invalid("the queue pair cannot send yet")),
             _ if self.stream.as_ref().is_some_and(|stream| stream.opcodes < needs) => Err(Refusal::Unsupported),
             _ => Ok(()),
         }

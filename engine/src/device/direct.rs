@@ -24,6 +24,9 @@ use crate::{CmEvent, ConnectionId, Peer, Qp, Result};
 const MAGIC: [u8; 5] = *b"weft\x01";
 /// Programs exchange numbers at their leisure, and expect InfiniBand's retries to cover for that.
 const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+/// Work for a peer that has gone fails no sooner than InfiniBand's retries would run out. Programs such as
+/// `ibv_srq_pingpong` send more than their peer waits for, and finish before they hear of it.
+const RETRIES: Duration = Duration::from_millis(500);
 const FIRST_REDIAL: Duration = Duration::from_millis(1);
 const LAST_REDIAL: Duration = Duration::from_millis(500);
 
@@ -72,14 +75,16 @@ impl Device {
         let is_seeking =
             !inner.is_streaming && matches!(inner.pair.state(), State::ReadyToReceive | State::ReadyToSend);
         let Some(peer) = inner.peer.filter(|_| is_seeking) else { return };
+        let deserted = inner.deserted_since.map(|since| since + RETRIES);
         let since = (inner.pair.outstanding() > 0).then(|| *inner.waiting_since.get_or_insert(now));
         let (is_dialling, card) =
             (inner.home.is_some(), Card { from: qpn, to: peer.qpn, min_rnr_timer: inner.min_rnr_timer });
         drop(inner);
 
-        if let Some(deadline) = since.map(|since| since + self.settings.connect_timeout.max(LEAST_PATIENCE)) {
+        let patience = self.settings.connect_timeout.max(LEAST_PATIENCE);
+        if let Some(deadline) = deserted.or(since.map(|since| since + patience)) {
             if deadline <= now {
-                tracing::warn!("queue pair {:#x} at {} has not turned up", peer.qpn.0, peer.address);
+                tracing::warn!("queue pair {:#x} at {} does not answer", peer.qpn.0, peer.address);
                 return self.part(&qp, Parting::Fault(Fault::Lost(Status::RetriesExceeded)));
             }
             self.remind(control, deadline, qpn);
@@ -90,7 +95,7 @@ impl Device {
         let rank = |address, qpn| (Some(as_v6(address)).filter(|_| !self.is_own(peer.address)), qpn);
         let (own, other) = (rank(peer.source, qpn), rank(peer.address, peer.qpn));
         match control.directory.redials.get(&qpn) {
-            _ if is_dialling => {}
+            _ if is_dialling || deserted.is_some() => {}
             _ if own > other => self.answer_call(control, &qp, peer, ours),
             Some(&(time, _)) if time > now => self.remind(control, time, qpn),
             _ => {

@@ -25,8 +25,6 @@ pub use ports::{BindOptions, Binding};
 pub(crate) use ports::{Lease, Scope};
 use qps::QpTable;
 pub use qps::{Change, MAX_QPS, Sends};
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
 use weft_link::steering::{Port, Rss};
 use weft_link::{Instant, Sharing};
 use weft_rdmap::{Fault, Keys, Pd, Region, Stag, WindowKind};
@@ -34,7 +32,7 @@ use weft_tcp::Interface;
 
 use crate::board::{Board, Totals};
 use crate::engine::{Engine, Parting};
-use crate::{Clock, Error, PortEvent, Result, Settings, lock};
+use crate::{Chance, Clock, Error, PortEvent, Result, Settings, lock};
 
 /// How long a program that is leaving waits for its peers to confirm the close.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -62,7 +60,7 @@ struct Running {
 
 /// What only the calls off the data path touch.
 struct Control {
-    random: StdRng,
+    random: Chance,
     /// The original, of which each engine has a copy.
     keys: Keys,
     ports: Ports,
@@ -76,17 +74,17 @@ impl Device {
     /// Opens nothing yet: the link starts with the first queue pair or bound port.
     pub fn new(settings: Settings) -> Arc<Self> {
         let drive = if settings.cores.is_empty() { Drive::Callers } else { Drive::Pinned };
-        Self::assemble(settings, Clock::System, drive, StdRng::from_os_rng())
+        Self::assemble(settings, Clock::System, drive, Chance::unpredictable())
     }
 
     /// A device on a port of the caller's, with no thread: only [`Self::turn`] and posting move it.
-    pub fn manual(settings: Settings, port: Port, engines: usize, clock: Clock, seed: u64) -> Result<Arc<Self>> {
-        let device = Self::assemble(settings, clock, Drive::Manual, StdRng::seed_from_u64(seed));
+    pub fn manual(settings: Settings, port: Port, engines: usize, clock: Clock, random: Chance) -> Result<Arc<Self>> {
+        let device = Self::assemble(settings, clock, Drive::Manual, random);
         device.install(&mut device.control(), port, engines)?;
         Ok(device)
     }
 
-    fn assemble(settings: Settings, clock: Clock, drive: Drive, random: StdRng) -> Arc<Self> {
+    fn assemble(settings: Settings, clock: Clock, drive: Drive, random: Chance) -> Arc<Self> {
         let (keys, ports, qps, directory) = Default::default();
         Arc::new(Self {
             settings: Arc::new(settings),
@@ -148,7 +146,7 @@ impl Device {
         let port = drive::check_cores(&self.settings).and_then(|()| open_port(&self.settings, engines));
         let port = port.map_err(|error| control.complain(error))?;
         // The children of one parent may each start their copy.
-        control.random = StdRng::from_os_rng();
+        control.random = Chance::unpredictable();
         let running = self.install(control, port, engines)?;
         self.spawn_threads(running)?;
         Ok(running)
@@ -160,7 +158,7 @@ impl Device {
         let (mut cores, mut interface) = (Vec::new(), None);
         for (index, link) in queues.into_iter().enumerate() {
             let link = links::dress(link, &self.settings).map_err(|error| control.complain(error))?;
-            let random = StdRng::from_rng(&mut control.random);
+            let random = control.random.split();
             let mut engine = Engine::new(index, link, self.settings.clone(), self.errands.clone(), random);
             engine.stack.keys = control.keys.clone();
             if self.drive != Drive::Manual {
@@ -180,13 +178,13 @@ impl Device {
 
     pub fn register(&self, region: Region) -> Result<Stag> {
         let control = &mut *self.control();
-        let stag = control.keys.register(region, || control.random.random())?;
+        let stag = control.keys.register(region, || control.random.number())?;
         Ok(self.mirror(control, stag))
     }
 
     pub fn allocate_window(&self, pd: Pd, kind: WindowKind) -> Result<Stag> {
         let control = &mut *self.control();
-        let stag = control.keys.allocate_window(pd, kind, || control.random.random())?;
+        let stag = control.keys.allocate_window(pd, kind, || control.random.number())?;
         Ok(self.mirror(control, stag))
     }
 

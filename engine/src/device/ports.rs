@@ -5,7 +5,6 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
-use rand::Rng;
 
 use super::errands::Errand;
 use super::{Control, Device, Errands};
@@ -132,7 +131,7 @@ impl Device {
         let lands =
             |port, engine| toward.is_none_or(|from| running.rss.queue_for(from, (address.ip(), port).into()) == engine);
         // RFC 6056 §3.3.1.
-        let first = control.random.random_range(EPHEMERAL);
+        let first = control.random.within(EPHEMERAL);
         for port in (first..=*EPHEMERAL.end()).chain(*EPHEMERAL.start()..first) {
             let is_itself = options.toward == Some((address.ip(), port).into());
             if !control.ports.claimed.contains_key(&port) && !is_itself && lands(port, control.ports.next_engine) {

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use rand::Rng;
 use weft_rdmap::{
     Access, Fault, QpConfig, Qpn, QueuePair, ReceiveRequest, Refusal, SendRequest, SharedReceiveQueue, State,
 };
@@ -106,7 +105,7 @@ impl Device {
     }
 
     fn claim_slot(&self, control: &mut Control) -> Result<()> {
-        let first = control.random.random_range(1..SLOTS);
+        let first = control.random.within(1..=SLOTS - 1);
         for slot in (first..SLOTS).chain(1..first) {
             match self.bind_with(control, SocketAddr::new(ANYWHERE, FIRST_PORT + slot), BindOptions::default()) {
                 Ok(binding) => {
@@ -173,7 +172,7 @@ impl Device {
                 self.part(qp, Parting::Abandoned);
                 self.forget(control, qp.qpn(), false);
                 let mut inner = qp.lock();
-                (inner.peer, inner.waiting_since, inner.depths) = (None, None, Default::default());
+                (inner.peer, inner.waiting_since, inner.deserted_since, inner.depths) = Default::default();
             }
             (Some(Terminate), _) => self.part(qp, Parting::Fault(Fault::Local)),
             (Some(Closing), Some(home)) => self.disconnect(home),

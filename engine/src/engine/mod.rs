@@ -16,7 +16,6 @@ use crossbeam::queue::ArrayQueue;
 use foldhash::HashMap;
 pub(crate) use listen::Listener;
 use listen::Lobby;
-use rand::rngs::StdRng;
 pub(crate) use session::{Dial, Parting};
 use session::{Marks, Session};
 use slab::Slab;
@@ -27,7 +26,7 @@ use weft_wire::Mac;
 
 use crate::board::{Board, Tally};
 use crate::device::Errands;
-use crate::{ConnectionId, MAX_QPS, Settings};
+use crate::{Chance, ConnectionId, MAX_QPS, Settings};
 
 pub(crate) struct Engine {
     pub link: Box<dyn Link>,
@@ -43,7 +42,7 @@ pub(crate) struct Stack {
     pub cx: Context,
     pub keys: Keys,
     neighbours: Neighbours,
-    random: StdRng,
+    random: Chance,
 
     sessions: Slab<Session>,
     by_tuple: HashMap<Tuple, usize>,
@@ -76,7 +75,7 @@ impl Engine {
         mut link: Box<dyn Link>,
         settings: Arc<Settings>,
         errands: Arc<Errands>,
-        random: StdRng,
+        random: Chance,
     ) -> Self {
         let outbox = Outbox::new(link.as_mut());
         let (info, s) = (link.info(), &settings);

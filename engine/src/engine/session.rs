@@ -5,10 +5,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use bitflags::bitflags;
-use rand::Rng;
 use weft_cm::{Action, Agreement, Endpoint, Event, Failure, Greeting, Input};
 use weft_link::Instant;
-use weft_rdmap::{Access, Fault, Opcodes, Start, State, Status, Terms};
+use weft_rdmap::{Access, Ending, Fault, Opcodes, Start, State, Status, Terms};
 use weft_tcp::{Connection, Opening, Tuple};
 use weft_wire::Mac;
 use weft_wire::fpdu::Framing;
@@ -116,7 +115,7 @@ impl Stack {
             Some(hop) => self.neighbours.resolve(hop, &self.interface, &mut self.cx).or(hint),
             None => Some(self.interface.mac),
         };
-        Opening { tuple, mac, tos, sequence: self.random.random(), timestamp: self.random.random() }
+        Opening { tuple, mac, tos, sequence: self.random.start(), timestamp: self.random.start() }
     }
 
     pub(super) fn insert(
@@ -348,7 +347,10 @@ impl Stack {
             // As on InfiniBand, it outlives its peer's reset, and goes back to looking for it.
             Parting::Stopped(_) if qp.peer.is_some() && !session.is_streaming => Default::default(),
             Parting::Stopped(failure) if qp.peer.is_some() && (failure.is_none() || qp.pair.is_silent()) => {
-                qp.pair.disconnect().unwrap_or_else(|| qp.pair.fail(&lost, now))
+                qp.pair.disconnect().unwrap_or_else(|| {
+                    qp.deserted_since = Some(now);
+                    Ending { terminate: None, held: qp.pair.held().map(|(position, _)| position) }
+                })
             }
             Parting::Stopped(failure) => qp.pair.fail(if failure.is_some() { &lost } else { &Fault::Closed }, now),
         };

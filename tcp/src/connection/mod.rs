@@ -4,8 +4,6 @@ mod handshake;
 mod input;
 mod output;
 mod recovery;
-#[cfg(test)]
-mod tests;
 mod timers;
 
 use std::ops::Range;

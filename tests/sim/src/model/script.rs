@@ -1,0 +1,177 @@
+//! One end's requests, the peer's receives for them, and their effects if they were carried out one by one.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use rand::Rng;
+use rand::rngs::StdRng;
+use weft_rdmap::{Completion, Data, Extra, Operation, SendFlags, SendRequest, Sge, Status, Work};
+
+use super::pick;
+use crate::{BASE, End};
+
+/// An end's memory: what it sends, what its peer works on, results of its own requests, and its receives.
+const PART: usize = 128 << 10;
+const SOURCE: Range<usize> = 0..PART;
+const TARGET: Range<usize> = PART..2 * PART;
+const RESULTS: Range<usize> = 2 * PART..3 * PART;
+const RECEIVES: Range<usize> = 3 * PART..SIZE;
+pub const SIZE: usize = 4 * PART;
+/// The parts that start as noise.
+pub const FILLED: usize = TARGET.end;
+
+struct Request {
+    operation: Operation,
+    flags: SendFlags,
+    local: Vec<Sge>,
+    inline: Option<Vec<u8>>,
+}
+
+/// A completion, and the bytes that must be right when it comes.
+struct Outcome {
+    id: u64,
+    work: Work,
+    len: usize,
+    extra: Extra,
+    filled: Range<usize>,
+}
+
+#[derive(Default)]
+pub struct Script {
+    requests: VecDeque<(u64, Request)>,
+    receives: VecDeque<(u64, Vec<Sge>)>,
+    sent: VecDeque<Outcome>,
+    received: VecDeque<Outcome>,
+    /// One step in so many posts a receive.
+    sloth: u32,
+}
+
+fn scatter(random: &mut StdRng, end: &End, range: Range<usize>) -> Vec<Sge> {
+    let mut cuts: Vec<_> =
+        (0..random.random_range(0..4)).map(|_| random.random_range(range.start..=range.end)).collect();
+    cuts.extend([range.start, range.end]);
+    cuts.sort_unstable();
+    cuts.windows(2).map(|cut| end.piece(cut[0], cut[1] - cut[0])).collect()
+}
+
+fn somewhere(random: &mut StdRng, part: Range<usize>, len: usize) -> Range<usize> {
+    let start = random.random_range(part.start..=part.end - len);
+    start..start + len
+}
+
+fn claim(free: &mut Range<usize>, len: usize) -> Range<usize> {
+    let start = free.start;
+    free.start += len.min(free.len());
+    start..free.start
+}
+
+impl Script {
+    /// Each end comes with the model of its memory, which is brought to its final state.
+    pub fn new(random: &mut StdRng, own: (&End, &mut [u8]), other: (&End, &mut [u8]), is_weft: bool) -> Self {
+        let ((own, ours), (other, theirs)) = (own, other);
+        let mut script = Self { sloth: pick(random, &[1, 1, 30]), ..Self::default() };
+        let (mut results, mut receives, mut being_read) = (RESULTS, RECEIVES, Vec::<Range<usize>>::new());
+        let (count, key) = (random.random_range(1..60), other.key);
+        for id in 0..count {
+            let most = pick(random, &[0, 8, 64, 1500, 1500, 10_000, 100_000]);
+            let (len, kind) = (random.random_range(0..=most), random.random_range(0..8));
+            let mut flags = SendFlags::from_bits_truncate(random.random::<u8>() & random.random::<u8>());
+            // The last is a Read, which shows that all before it are placed.
+            let kind = if id + 1 == count { 3 } else { kind };
+            flags.set(SendFlags::SIGNALED, id + 1 == count || random.random_ratio(3, 4));
+            let immediate = random.random_ratio(1, 4).then(|| random.random::<[u8; 4]>());
+            let (operation, work, local) = match kind {
+                0..3 => {
+                    let (from, to) = (somewhere(random, SOURCE, len), somewhere(random, TARGET, len));
+                    // RFC 5040 §5.5: without a fence it may overtake them.
+                    if being_read.iter().any(|read| read.start < to.end && to.start < read.end) {
+                        flags |= SendFlags::FENCE;
+                    }
+                    theirs[to.clone()].copy_from_slice(&ours[from.clone()]);
+                    if let Some(data) = immediate {
+                        script.expect_receive(Vec::new(), Work::ReceiveImmediate, len, Extra::Immediate(data), 0..0);
+                    }
+                    (Operation::Write { key, address: BASE + to.start as u64, immediate }, Work::Write, from)
+                }
+                5 if results.len() >= 8 => {
+                    let (at, to) = (TARGET.start + 8 * random.random_range(0..4), claim(&mut results, 8));
+                    let old = u64::from_ne_bytes(*theirs[at..].first_chunk().unwrap());
+                    let (address, value) = (BASE + at as u64, random.random::<u64>());
+                    let compare = old ^ pick(random, &[0, 1]);
+                    let (operation, work, new) = match random.random() {
+                        true => {
+                            (Operation::FetchAdd { key, address, add: value }, Work::FetchAdd, old.wrapping_add(value))
+                        }
+                        false => {
+                            let new = if compare == old { value } else { old };
+                            (Operation::CompareSwap { key, address, compare, swap: value }, Work::CompareSwap, new)
+                        }
+                    };
+                    ours[to.clone()].copy_from_slice(&old.to_ne_bytes());
+                    theirs[at..at + 8].copy_from_slice(&new.to_ne_bytes());
+                    being_read.push(at..at + 8);
+                    (operation, work, to)
+                }
+                3..6 => {
+                    let to = claim(&mut results, len);
+                    let from = somewhere(random, TARGET, to.len());
+                    ours[to.clone()].copy_from_slice(&theirs[from.clone()]);
+                    being_read.push(from.clone());
+                    (Operation::Read { key, address: BASE + from.start as u64 }, Work::Read, to)
+                }
+                _ => {
+                    let room = claim(&mut receives, len + random.random_range(0..9));
+                    let from = somewhere(random, SOURCE, len.min(room.len()));
+                    let (to, extra) = (room.start..room.start + from.len(), immediate.filter(|_| is_weft));
+                    let extra = extra.map_or(Extra::None, Extra::Immediate);
+                    theirs[to.clone()].copy_from_slice(&ours[from.clone()]);
+                    script.expect_receive(scatter(random, other, room), Work::Receive, to.len(), extra, to);
+                    (Operation::Send(extra), Work::Send, from)
+                }
+            };
+            if flags.contains(SendFlags::SIGNALED) {
+                script.sent.push_back(Outcome {
+                    id,
+                    work,
+                    len: local.len(),
+                    extra: Extra::None,
+                    filled: local.clone(),
+                });
+            }
+            let may_inline = matches!(work, Work::Send | Work::Write) && local.len() <= 64 && random.random();
+            let inline = may_inline.then(|| ours[local.clone()].to_vec());
+            script.requests.push_back((id, Request { operation, flags, local: scatter(random, own, local), inline }));
+        }
+        script
+    }
+
+    fn expect_receive(&mut self, buffers: Vec<Sge>, work: Work, len: usize, extra: Extra, filled: Range<usize>) {
+        let id = 1000 + self.receives.len() as u64;
+        self.receives.push_back((id, buffers));
+        self.received.push_back(Outcome { id, work, len, extra, filled });
+    }
+
+    pub fn post_some(&mut self, random: &mut StdRng, own: &End, other: &End) {
+        for (id, request) in self.requests.drain(..self.requests.len().min(pick(random, &[0, 0, 1, 12]))) {
+            let inline = [request.inline.as_deref().unwrap_or_default()];
+            let data = if request.inline.is_some() { Data::Inline(&inline) } else { Data::Registered(&request.local) };
+            own.try_post(&SendRequest { id, operation: request.operation, flags: request.flags, data }).unwrap();
+        }
+        if let Some((id, buffers)) = random.random_ratio(1, self.sloth).then(|| self.receives.pop_front()).flatten() {
+            other.receive(id, &buffers);
+        }
+    }
+
+    /// `memory` is that of the end which got the completion.
+    pub fn check(&mut self, completion: &Completion, memory: &[u8], expected: &[u8]) {
+        let outcomes = if completion.id < 1000 { &mut self.sent } else { &mut self.received };
+        let Outcome { id, work, len, extra, filled } = outcomes.pop_front().expect("one completion too many");
+        let wanted = Completion { id, work, len: len as u32, extra, status: Status::Success, ..*completion };
+        assert_eq!(*completion, wanted);
+        assert!(memory[filled.clone()] == expected[filled], "{completion:?} came with the wrong bytes");
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.sent.is_empty() && self.received.is_empty()
+    }
+}

@@ -1,0 +1,216 @@
+//! A peer with no mind of its own: it answers ARP, and otherwise sends what it is told to.
+
+use std::net::{IpAddr, SocketAddr};
+
+use weft_engine::{Event, Settings};
+use weft_link::Link;
+use weft_link::sim::Network;
+use weft_tcp::{Arrival, Interface, Tuple};
+use weft_wire::ddp::{self, Target};
+use weft_wire::ip::{self, Ecn, Template};
+use weft_wire::mpa::{Enhanced, Kind, Startup};
+use weft_wire::rdmap::Opcode;
+use weft_wire::tcp::{self, Flags};
+use weft_wire::terminate::Terminate;
+use weft_wire::{Mac, Msn, SeqNum, Stag, digest, fpdu};
+
+use crate::{CALM, End, Host, PORT, World, millis};
+
+/// A segment from the host.
+#[derive(Clone, Debug)]
+pub struct Seen {
+    pub header: tcp::Header,
+    pub payload: Vec<u8>,
+    pub ttl: u8,
+    pub tos: u8,
+}
+
+/// It faces one host, in a world of their own.
+pub struct Puppet {
+    pub world: World,
+    pub host: Host,
+    pub interface: Interface,
+    pub tuple: Tuple,
+    /// The next to send, and the next expected.
+    pub seq: SeqNum,
+    pub ack: SeqNum,
+    pub window: u16,
+    /// What has come in order, and nobody has taken.
+    pub stream: Vec<u8>,
+    link: Box<dyn Link>,
+}
+
+/// A revision 2 request with CRC, and without peer-to-peer mode.
+pub fn request() -> Startup {
+    let (kind, enhanced) = (Kind::Request, Some(Enhanced { ird: 4, ord: 4, rtr: None }));
+    Startup { kind, markers: false, crc: true, rejected: false, revision: 2, enhanced, private_data: Vec::new() }
+}
+
+fn ulpdu(opcode: Opcode, target: Target, body: &[u8]) -> Vec<u8> {
+    let header = ddp::Header { opcode, last: true, target };
+    let mut bytes = vec![0; header.size()];
+    header.write(&mut bytes);
+    [&bytes, body].concat()
+}
+
+pub fn tagged(opcode: Opcode, stag: Stag, offset: u64, body: &[u8]) -> Vec<u8> {
+    ulpdu(opcode, Target::Tagged { stag, offset }, body)
+}
+
+pub fn untagged(opcode: Opcode, msn: u32, body: &[u8]) -> Vec<u8> {
+    ulpdu(opcode, Target::Untagged { argument: 0, queue: opcode.queue().unwrap_or(0), msn: Msn(msn), offset: 0 }, body)
+}
+
+impl Puppet {
+    pub fn new(settings: Settings) -> Self {
+        let mut world = World::new(0, CALM);
+        let (vlan, host) = (settings.vlan, world.add(Settings { first_fpdu_delay: millis(0), ..settings }));
+        let link = world.network.attach(9000, 1, 64).links.remove(0);
+        let own = if host.address.is_ipv4() { "10.0.0.2/24" } else { "fd00::2/64" };
+        let (mac, addresses) = (Mac(Network::mac_of(1)), vec![own.parse().unwrap()]);
+        let interface = Interface { mac, addresses, gateways: Vec::new(), vlan, mtu: 9000 };
+        let tuple = Tuple::new(SocketAddr::new(interface.addresses[0].addr(), 40000), (host.address, PORT).into());
+        let (seq, ack, stream) = (SeqNum(1000), SeqNum(0), Vec::new());
+        Self { world, host, interface, tuple, seq, ack, window: 0xffff, stream, link }
+    }
+
+    pub fn header(&self, flags: Flags) -> tcp::Header {
+        let (source_port, destination_port) = (self.tuple.local_port, self.tuple.remote_port);
+        let (seq, ack, window, mss) = (self.seq, self.ack, self.window, flags.contains(Flags::SYN).then_some(1460));
+        tcp::Header { source_port, destination_port, seq, ack, flags, window, mss, ..tcp::Header::default() }
+    }
+
+    pub fn template(&self, protocol: u8) -> Template {
+        let (source, destination): (IpAddr, _) = (self.tuple.local, self.tuple.remote);
+        let ip = ip::Header { source, destination, protocol, hop_limit: 255, ecn: Ecn::NotCapable };
+        Template::new(self.interface.mac, Mac(Network::mac_of(0)), self.interface.vlan, &ip, 0)
+    }
+
+    pub fn frame(&self, header: &tcp::Header, payload: &[u8], ecn: Ecn) -> Vec<u8> {
+        let template = self.template(ip::TCP);
+        let (start, mut frame) = (template.size(), vec![0; 128 + payload.len()]);
+        let sum = template.stamp(&mut frame, header.size() + payload.len(), ecn) + header.write(&mut frame[start..]);
+        frame[start + tcp::CHECKSUM_AT..][..2].copy_from_slice(&(sum + digest::sum(payload)).checksum());
+        [&frame[..start + header.size()], payload].concat()
+    }
+
+    /// Sends a segment that counts for nothing here.
+    pub fn inject(&self, header: &tcp::Header, payload: &[u8]) {
+        self.world.network.inject(&self.frame(header, payload, Ecn::NotCapable));
+    }
+
+    /// Sends the next segment, and returns the answers.
+    pub fn send(&mut self, flags: Flags, payload: &[u8]) -> Vec<Seen> {
+        self.inject(&self.header(flags), payload);
+        self.seq = self.seq + payload.len() as u32 + (flags & (Flags::SYN | Flags::FIN)).bits().count_ones();
+        self.hear()
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Vec<Seen> {
+        self.send(Flags::ACK, bytes)
+    }
+
+    pub fn fpdu(ulpdu: &[u8]) -> Vec<u8> {
+        let mut bytes = [&(ulpdu.len() as u16).to_be_bytes(), ulpdu].concat();
+        bytes.resize(fpdu::size(ulpdu.len()) - fpdu::CRC_SIZE, 0);
+        [&bytes[..], &digest::crc32c(0, &bytes).to_le_bytes()].concat()
+    }
+
+    pub fn write_fpdu(&mut self, ulpdu: &[u8]) -> Vec<Seen> {
+        self.write(&Self::fpdu(ulpdu))
+    }
+
+    /// The segments that come in the next few round trips.
+    pub fn hear(&mut self) -> Vec<Seen> {
+        let mut seen = Vec::new();
+        for _ in 0..2 {
+            self.world.run_for(millis(1) / 10);
+            while self.hear_burst(&mut seen) {}
+        }
+        seen
+    }
+
+    fn hear_burst(&mut self, seen: &mut Vec<Seen>) -> bool {
+        let frames = self.link.receive();
+        for frame in frames.iter().map(|frame| frame.bytes()) {
+            match self.interface.classify(frame) {
+                Ok(Arrival::Segment(segment)) => {
+                    assert!(segment.is_intact());
+                    let (header, payload) = (segment.header, segment.payload.to_vec());
+                    if header.flags.contains(Flags::SYN) {
+                        (self.tuple, self.ack) = (segment.tuple, header.seq + 1);
+                    } else if header.seq == self.ack && segment.tuple == self.tuple {
+                        self.stream.extend(&payload);
+                        self.ack = self.ack + payload.len() as u32 + u32::from(header.flags.contains(Flags::FIN));
+                    }
+                    seen.push(Seen { header, payload, tos: frame[15], ttl: frame[22] });
+                }
+                Ok(other) => {
+                    let mut answer = [0; 128];
+                    self.interface
+                        .answer(&other, &mut answer)
+                        .inspect(|&len| self.world.network.inject(&answer[..len]));
+                }
+                Err(_) => {}
+            }
+        }
+        !frames.is_empty()
+    }
+
+    /// TCP's handshake, as the active side.
+    pub fn open(&mut self) {
+        self.send(Flags::SYN, &[]);
+        self.write(&[]);
+    }
+
+    /// The same as the passive side, for an end that dials. Returns its MPA request.
+    pub fn answer(&mut self) -> Startup {
+        assert!(self.hear().iter().any(|seen| seen.header.flags.contains(Flags::SYN)));
+        self.send(Flags::SYN | Flags::ACK, &[]);
+        self.take_startup(Kind::Request)
+    }
+
+    pub fn take_startup(&mut self, kind: Kind) -> Startup {
+        let size = weft_wire::mpa::frame_size(&self.stream);
+        Startup::parse(kind, self.stream.drain(..size).as_slice()).unwrap().unwrap()
+    }
+
+    /// Connects to a new end with this request, and returns that and its reply.
+    pub fn connect(&mut self, request: &Startup) -> (End, Startup) {
+        let (mut end, (binding, requests)) = (End::new(&self.host, 1 << 16), self.host.listen(1));
+        self.open();
+        self.write(&request.to_bytes());
+        end.accept(requests.take().expect("a request").connection).unwrap();
+        assert!(matches!(self.world.next_event(&end.events), Event::Established(_)));
+        self.host.device.unbind(binding);
+        self.hear();
+        self.write(&[]);
+        (end, self.take_startup(Kind::Reply))
+    }
+
+    /// A connection on which both sides may send.
+    pub fn established(settings: Settings) -> (Self, End) {
+        let mut puppet = Self::new(settings);
+        let (end, _) = puppet.connect(&request());
+        puppet.write_fpdu(&tagged(Opcode::Write, Stag(0), 0, &[]));
+        (puppet, end)
+    }
+
+    /// Takes the ULPDUs that have come. Each must have a good CRC.
+    pub fn take_ulpdus(&mut self) -> Vec<Vec<u8>> {
+        let (framing, mut ulpdus) = (fpdu::Framing::new(true, false), Vec::new());
+        while let Some(bytes) = self.stream.get(..framing.measure(&self.stream)) {
+            framing.check_crc(bytes).unwrap();
+            ulpdus.push(fpdu::ulpdu(bytes).unwrap().to_vec());
+            self.stream.drain(..bytes.len());
+        }
+        ulpdus
+    }
+
+    /// The Terminate that ends what has come, and its bytes.
+    pub fn take_terminate(&mut self) -> Option<(Terminate, Vec<u8>)> {
+        let last = self.take_ulpdus().pop()?;
+        let (header, body) = ddp::Header::parse(&last).ok()?;
+        (header.opcode == Opcode::Terminate).then(|| (Terminate::parse(body), body.to_vec()))
+    }
+}

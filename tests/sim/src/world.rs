@@ -1,0 +1,176 @@
+//! Hosts on one network, and the loop that moves their time.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use weft_engine::{BindOptions, Binding, Chance, Clock, Device, Event, Settings};
+use weft_link::Instant;
+use weft_link::sim::{Network, Weather};
+
+use crate::{End, Events};
+
+/// Where listeners are.
+pub const PORT: u16 = 7174;
+
+/// 25 Gbit/s, with a round trip of 20 µs.
+pub const CALM: Weather = Weather {
+    delay: 10_000,
+    gigabits: 25,
+    loss: 0.0,
+    burst_loss: 0.0,
+    reordering: (0.0, 0),
+    duplication: 0.0,
+    corruption: 0.0,
+    partitioned: false,
+    exhausted: false,
+};
+
+/// An engine that waits for buffers has no deadline, and is looked at this often.
+const LONGEST_STEP: Duration = millis(5);
+
+pub const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+#[derive(Clone)]
+pub struct Host {
+    pub device: Arc<Device>,
+    /// Its first.
+    pub address: IpAddr,
+    pub engines: usize,
+}
+
+impl Host {
+    /// The sum over its engines of a counter, or of a reason for dropping frames.
+    pub fn count(&self, name: &str) -> u64 {
+        self.counts(name).iter().sum()
+    }
+
+    pub fn counts(&self, name: &str) -> Vec<u64> {
+        let find = |totals: &weft_engine::board::Totals| {
+            totals.named_counters().get(name).copied().unwrap_or_else(|| totals.named_drops()[name])
+        };
+        self.device.totals().iter().map(find).collect()
+    }
+
+    pub fn listen(&self, backlog: usize) -> (Binding, Events) {
+        let mut binding = self.device.bind(SocketAddr::new(self.address, PORT), BindOptions::default()).unwrap();
+        let requests = Events::default();
+        self.device.listen(&mut binding, backlog, None, requests.observer()).unwrap();
+        (binding, requests)
+    }
+}
+
+pub struct World {
+    pub network: Network,
+    pub wraps_soon: bool,
+    /// How many frames each new engine may hold.
+    pub buffers: usize,
+    hosts: Vec<Host>,
+    seed: u64,
+}
+
+impl World {
+    pub fn new(seed: u64, weather: Weather) -> Self {
+        Self { network: Network::new(seed, weather), wraps_soon: false, buffers: 4096, hosts: Vec::new(), seed }
+    }
+
+    /// Unless the settings have addresses, the first host is 10.0.0.1, the second 10.0.0.2, and so on.
+    pub fn add(&mut self, settings: Settings) -> Host {
+        self.add_with(settings, 1, 1)
+    }
+
+    pub fn add_with(&mut self, mut settings: Settings, engines: usize, queues: usize) -> Host {
+        let number = self.hosts.len() as u64 + 1;
+        if settings.addr.is_empty() {
+            settings.addr.push(format!("10.0.0.{number}/24").parse().unwrap());
+        }
+        let (address, port) = (settings.addr[0].addr(), self.network.attach(settings.mtu, queues, self.buffers));
+        let (clock, chance) =
+            (Clock::Virtual(self.network.clock().clone()), Chance::seeded(self.seed << 8 | number, self.wraps_soon));
+        let host = Host { device: Device::manual(settings, port, engines, clock, chance).unwrap(), address, engines };
+        self.hosts.push(host.clone());
+        host
+    }
+
+    pub fn now(&self) -> Instant {
+        self.network.now()
+    }
+
+    /// Gives every engine a turn. If none had work, the time moves to the next event, but not past `limit`.
+    pub fn step(&self, limit: Instant) {
+        let turns = self.hosts.iter().flat_map(|host| (0..host.engines).map(|index| host.device.turn(index)));
+        if turns.filter(|&worked| worked).count() == 0 {
+            let now = self.now();
+            let next = self.hosts.iter().map(|host| host.device.deadline()).fold(self.network.next_event(), Ord::min);
+            self.network
+                .clock()
+                .store(next.min(limit).clamp(now.plus_nanos(50), now + LONGEST_STEP).0, Ordering::Relaxed);
+        }
+    }
+
+    pub fn run_for(&self, time: Duration) {
+        let end = self.now() + time;
+        while self.now() < end {
+            self.step(end);
+        }
+    }
+
+    /// Runs until `found` has something. That must be within ten minutes.
+    #[track_caller]
+    pub fn wait_for<T>(&self, what: &str, mut found: impl FnMut() -> Option<T>) -> T {
+        let end = self.now() + seconds(600);
+        loop {
+            match found() {
+                Some(value) => return value,
+                None => assert!(self.now() < end, "gave up waiting for {what}"),
+            }
+            self.step(end);
+        }
+    }
+
+    #[track_caller]
+    pub fn next_event(&self, events: &Events) -> Event {
+        self.wait_for("an event", || events.take()).event
+    }
+
+    /// Connects two ends as rdma_cm does.
+    #[track_caller]
+    pub fn connect(&self, active: &mut End, passive: &mut End) {
+        let (binding, requests) = passive.host.listen(1);
+        active.dial(passive.host.address);
+        passive.accept(self.wait_for("the request", || requests.take()).connection).unwrap();
+        for end in [&*active, &*passive] {
+            let event = self.next_event(&end.events);
+            assert!(matches!(event, Event::Established(_)), "{event:?}");
+        }
+        passive.host.device.unbind(binding);
+    }
+
+    /// Two new ends with `size` bytes each, connected.
+    pub fn pair(&self, active: &Host, passive: &Host, size: usize) -> (End, End) {
+        let mut ends = (End::new(active, size), End::new(passive, size));
+        self.connect(&mut ends.0, &mut ends.1);
+        ends
+    }
+
+    /// After TIME-WAIT, no host may hold anything.
+    #[track_caller]
+    pub fn expect_nothing_left(&self) {
+        let held = |host: &Host| ["sessions", "kept_frames", "reassembly_bytes"].map(|name| host.count(name));
+        for _ in 0..10 {
+            if self.hosts.iter().all(|host| held(host) == [0; 3]) {
+                return;
+            }
+            self.run_for(millis(100));
+            self.network.clock().fetch_add(seconds(30).as_nanos() as u64, Ordering::Relaxed);
+        }
+        panic!("sessions, frames and bytes are left: {:?}", self.hosts.iter().map(held).collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,234 @@
+//! Two engines: the connection manager's events, late receives, and connecting without rdma_cm.
+
+use weft_engine::{BindOptions, Error, Event, Failure, Settings};
+use weft_link::LinkEvent;
+use weft_rdmap::{Extra, Operation, State, Status};
+use weft_sim::{BASE, CALM, End, Host, PORT, World, millis, seconds};
+
+const SEND: Operation = Operation::Send(Extra::None);
+
+fn two_hosts(settings: Settings) -> (World, Host, Host) {
+    let mut world = World::new(0, CALM);
+    let (a, b) = (world.add(settings.clone()), world.add(settings));
+    (world, a, b)
+}
+
+#[test]
+fn nobody_listening_is_a_reset_and_nobody_there_is_unreachable() {
+    let (world, a, b) = two_hosts(Settings::default());
+    for (address, failure) in [(b.address, Failure::Reset), ("10.0.0.9".parse().unwrap(), Failure::Unreachable)] {
+        let mut end = End::new(&a, 8);
+        end.dial(address);
+        assert_eq!(world.next_event(&end.events), Event::Failed(failure));
+    }
+    world.expect_nothing_left();
+}
+
+#[test]
+fn private_data_of_every_size_survives_request_reply_and_reject() {
+    let (world, a, b) = two_hosts(Settings::default());
+    let (_binding, requests) = b.listen(1);
+    for len in [0, 1, 251, 252, 255, 256, 508] {
+        for accepts in [true, false] {
+            let (mut active, mut passive) = (End::new(&a, 8), End::new(&b, 8));
+            // A reply must not depend on the request having had any.
+            active.greeting.private_data = vec![1; if accepts { len } else { 0 }];
+            passive.greeting.private_data = vec![2; len];
+            active.dial(b.address);
+            let request = world.wait_for("the request", || requests.take());
+            assert_eq!(request.event, Event::Request(active.greeting.clone()));
+            match accepts {
+                true => passive.accept(request.connection).unwrap(),
+                false => b.device.reject(request.connection, vec![2; len]).unwrap(),
+            }
+            match (world.next_event(&active.events), accepts) {
+                (Event::Established(theirs), true) | (Event::Rejected(theirs), false) => {
+                    assert_eq!(theirs.private_data, vec![2; len]);
+                }
+                other => panic!("{other:?}"),
+            }
+        }
+    }
+    world.expect_nothing_left();
+}
+
+#[test]
+fn an_accept_may_take_thirty_seconds_and_a_timeout_is_one_event() {
+    let (world, a, b) = two_hosts(Settings::default());
+    let (_binding, requests) = b.listen(1);
+    for (delay, answer) in [(30, Ok(())), (61, Err(Error(104)))] {
+        let (mut active, mut passive) = (End::new(&a, 8), End::new(&b, 8));
+        active.dial(b.address);
+        world.run_for(seconds(delay));
+        assert_eq!(passive.accept(requests.take().unwrap().connection), answer);
+        let event = world.next_event(&active.events);
+        assert!(if answer.is_ok() {
+            matches!(event, Event::Established(_))
+        } else {
+            event == Event::Failed(Failure::TimedOut)
+        });
+        world.run_for(seconds(5));
+        assert_eq!((active.events.take(), requests.take()), (None, None));
+    }
+}
+
+#[test]
+fn requests_beyond_the_backlog_wait_their_turn() {
+    let (world, a, b) = two_hosts(Settings::default());
+    let (_binding, requests) = b.listen(3);
+    let mut ends: Vec<_> = (0..8).map(|_| End::new(&a, 8)).collect();
+    ends.iter_mut().for_each(|end| end.dial(b.address));
+    for expected in [3, 3, 2, 0] {
+        world.run_for(millis(10));
+        let waiting: Vec<_> = std::iter::from_fn(|| requests.take()).collect();
+        assert_eq!(waiting.len(), expected);
+        waiting.iter().for_each(|request| b.device.reject(request.connection, Vec::new()).unwrap());
+    }
+    assert!(ends.iter().all(|end| matches!(world.next_event(&end.events), Event::Rejected(_))));
+}
+
+#[test]
+fn one_wildcard_listener_serves_both_families_unless_told_otherwise() {
+    let mut world = World::new(0, CALM);
+    let [server, v4, v6] = ["10.0.0.1/24 fd00::1/64", "10.0.0.2/24", "fd00::2/64"].map(|nets| {
+        world.add(Settings { addr: nets.split(' ').map(|net| net.parse().unwrap()).collect(), ..Settings::default() })
+    });
+    for (v6_only, expected) in [(false, 2), (true, 1)] {
+        let options = BindOptions { v6_only, ..BindOptions::default() };
+        let mut binding = server.device.bind(format!("[::]:{PORT}").parse().unwrap(), options).unwrap();
+        let second = server.device.bind(format!("0.0.0.0:{PORT}").parse().unwrap(), options);
+        assert_eq!(second.map(|second| server.device.unbind(second)).is_ok(), v6_only);
+        let (requests, mut ends) = (weft_sim::Events::default(), [End::new(&v4, 8), End::new(&v6, 8)]);
+        server.device.listen(&mut binding, 0, None, requests.observer()).unwrap();
+        ends[0].dial(server.address);
+        ends[1].dial("fd00::1".parse().unwrap());
+        world.run_for(millis(5));
+        assert_eq!(std::iter::from_fn(|| requests.take()).count(), expected);
+        server.device.unbind(binding);
+    }
+}
+
+#[test]
+fn a_simultaneous_or_late_disconnect_gives_one_event_a_side_and_flushes_once() {
+    let (world, a, b) = two_hosts(Settings::default());
+    let ends: [End; 2] = world.pair(&a, &b, 8).into();
+    ends.iter().for_each(|end| end.receive(1, &[]));
+    for _ in 0..2 {
+        ends.iter().for_each(End::disconnect);
+        world.run_for(millis(10));
+    }
+    for end in &ends {
+        end.post(2, SEND, 0);
+        assert_eq!((world.next_event(&end.events), end.events.take()), (Event::Disconnected(None), None));
+        let flushed: Vec<_> = std::iter::from_fn(|| end.poll()).map(|it| (it.id, it.status)).collect();
+        assert_eq!((flushed, end.qp.state()), (vec![(1, Status::Flushed), (2, Status::Flushed)], State::Error));
+    }
+    world.expect_nothing_left();
+}
+
+#[test]
+fn a_late_receive_holds_up_neither_other_connections_nor_read_responses() {
+    for extensions in [true, false] {
+        let (world, a, b) = two_hosts(Settings { extensions, ..Settings::default() });
+        let ((mut sender, late), other) = (world.pair(&a, &b, 500_000), world.pair(&a, &b, 8));
+        sender.memory_mut().fill(7);
+        sender.post(1, SEND, 500_000);
+        world.run_for(seconds(2));
+        other.0.post(2, other.1.as_target(), 8);
+        late.post(3, Operation::Read { key: sender.key, address: BASE }, 8);
+        assert_eq!([other.0.wait(&world).status, late.wait(&world).status], [Status::Success; 2]);
+        assert!(!extensions || sender.poll().is_none(), "a Send that waits has not completed");
+        late.receive(4, &[late.piece(0, 500_000)]);
+        assert_eq!([late.wait(&world).status, sender.wait(&world).status], [Status::Success; 2]);
+        assert!(late.memory() == sender.memory());
+    }
+}
+
+#[test]
+fn a_send_waits_only_as_long_as_rnr_retry_asks() {
+    let (world, a, b) = two_hosts(Settings::default());
+    for is_direct in [true, false] {
+        let (mut sender, mut receiver) = (End::new(&a, 8), End::new(&b, 8));
+        (sender.rnr_retry, receiver.rnr_retry) = (2, 2);
+        if is_direct {
+            sender.aim_at(&receiver);
+            receiver.aim_at(&sender);
+        } else {
+            world.connect(&mut sender, &mut receiver);
+        }
+        let start = world.now();
+        sender.post(1, SEND, 8);
+        assert_eq!(sender.wait(&world).status, Status::ReceiverNotReady);
+        assert!((millis(1)..seconds(3)).contains(&(world.now() - start)));
+    }
+}
+
+#[test]
+fn a_refused_write_fails_even_if_every_terminate_is_lost() {
+    let (world, a, b) = two_hosts(Settings::default());
+    let (sender, _receiver) = world.pair(&a, &b, 8);
+    world.run_for(millis(1));
+    let from_receiver = weft_link::sim::Network::mac_of(1);
+    world.network.set_tap(Some(Box::new(move |frame| frame[6..12] != from_receiver || frame.len() < 90)));
+    sender.post(1, Operation::Write { key: sender.key, address: BASE, immediate: None }, 8);
+    assert_ne!(sender.wait(&world).status, Status::Success);
+}
+
+#[test]
+fn work_for_a_peer_that_never_comes_fails_after_ten_seconds() {
+    let (world, a, b) = two_hosts(Settings { connect_timeout: seconds(1), ..Settings::default() });
+    for (own, other) in [(&a, &b), (&b, &a)] {
+        let (end, absent) = (End::new(own, 8), End::new(other, 8));
+        end.aim_at(&absent);
+        world.run_for(seconds(20));
+        let start = world.now();
+        end.post(1, SEND, 8);
+        assert_eq!(end.wait(&world).status, Status::RetriesExceeded);
+        assert!((seconds(10)..seconds(11)).contains(&(world.now() - start)));
+    }
+}
+
+#[test]
+fn a_queue_pair_can_be_reset_and_used_again_or_connected_to_itself() {
+    let (world, a, b) = two_hosts(Settings::default());
+    let (own, other) = (End::new(&a, 8), End::new(&b, 8));
+    for peer in [&other, &own, &other] {
+        [&own, peer].iter().for_each(|end| [State::Reset, State::Init].into_iter().for_each(|state| end.enter(state)));
+        own.aim_at(peer);
+        (peer.qp.state() == State::Init).then(|| peer.aim_at(&own));
+        peer.receive(1, &[peer.piece(0, 8)]);
+        own.post(2, SEND, 8);
+        assert_eq!([own.wait(&world).status, peer.wait(&world).status], [Status::Success; 2]);
+    }
+}
+
+#[test]
+fn work_in_flight_when_its_peer_is_destroyed_fails_only_after_a_while() {
+    let (world, a, b) = two_hosts(Settings::default());
+    let (own, other) = (End::new(&a, 8), End::new(&b, 8));
+    own.aim_at(&other);
+    other.aim_at(&own);
+    world.run_for(millis(10));
+    own.post(1, SEND, 8);
+    drop(other);
+    world.run_for(millis(400));
+    assert_eq!(own.poll(), None);
+    assert_eq!(own.wait(&world).status, Status::RetriesExceeded);
+}
+
+#[test]
+fn a_connection_outlasts_a_short_outage_but_not_a_long_one() {
+    let (world, a, b) = two_hosts(Settings::default());
+    let (sender, receiver) = world.pair(&a, &b, 100_000);
+    for (outage, status) in [(5, Status::Success), (40, Status::RetriesExceeded)] {
+        for (partitioned, event) in [(true, LinkEvent::Down), (false, LinkEvent::Up)] {
+            world.network.change_weather(|weather| weather.partitioned = partitioned);
+            world.network.raise(0, event);
+            partitioned.then(|| sender.post(1, receiver.as_target(), 100_000));
+            world.run_for(if partitioned { seconds(outage) } else { millis(20) });
+            assert_eq!(a.device.is_port_up(), !partitioned);
+        }
+        assert_eq!(sender.poll().unwrap().status, status);
+    }
+    assert_eq!(world.next_event(&receiver.events), Event::Disconnected(Some(Failure::TimedOut)));
+}

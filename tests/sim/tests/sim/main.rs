@@ -1,0 +1,10 @@
+//! The engine against its model, against scripted peers, and against the inputs that once broke it.
+
+mod connections;
+mod engines;
+mod goodput;
+mod mpa;
+mod network;
+mod seeds;
+mod tcp;
+mod terminates;

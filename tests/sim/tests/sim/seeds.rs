@@ -1,0 +1,46 @@
+//! `SEEDS=A..B cargo test --release -p weft-sim every_seed` runs any range.
+
+use std::panic::catch_unwind;
+use std::path::Path;
+use std::{env, fs};
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use weft_link::sim::Weather;
+use weft_sim::{CALM, hostile, model};
+
+#[test]
+fn every_seed_agrees_with_the_model() {
+    let range = env::var("SEEDS").unwrap_or("0..400".into());
+    let (first, end) = range.split_once("..").expect("SEEDS is FIRST..END");
+    let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
+    let failed: Vec<_> = seeds.filter(|&seed| catch_unwind(|| model::run(seed, None)).is_err()).take(10).collect();
+    assert!(failed.is_empty(), "these seeds fail, and each replays with SEEDS=N..N+1: {failed:?}");
+}
+
+#[test]
+fn work_arrives_intact_under_five_percent_loss_with_reordering() {
+    for seed in 0..30 {
+        model::run(seed, Some(Weather { loss: 0.05, reordering: (0.2, 50_000), ..CALM }));
+    }
+}
+
+#[test]
+fn a_seed_replays_frame_for_frame() {
+    let digests = || (0..10).map(|seed| model::run(seed, None)).collect::<Vec<_>>();
+    let first = digests();
+    assert_eq!(first, digests());
+    assert_ne!(first[0], first[1]);
+}
+
+#[test]
+fn the_fuzzers_corpus_and_noise_do_no_harm() {
+    let random = &mut StdRng::seed_from_u64(0);
+    for (name, target) in hostile::TARGETS {
+        let kept = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fuzz/kept").join(name)).unwrap();
+        kept.for_each(|file| target(&fs::read(file.unwrap().path()).unwrap()));
+        for len in 0..100 {
+            target(&(0..3 * len).map(|_| random.random::<u8>() & random.random::<u8>()).collect::<Vec<_>>());
+        }
+    }
+}
