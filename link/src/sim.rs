@@ -130,7 +130,7 @@ impl Network {
         let (state, now) = (self.state(), self.now().0);
         let arrivals = state.stations.iter().flat_map(|station| &station.queues).filter_map(|queue| queue.peek());
         let room = state.stations.iter().filter_map(|station| station.busy_until.checked_sub(TRANSMIT_QUEUE));
-        Instant(arrivals.map(|frame| frame.0.0).chain(room.filter(|&at| at > now)).min().unwrap_or(u64::MAX))
+        Instant(arrivals.map(|frame| frame.0.0).chain(room).filter(|&at| at > now).min().unwrap_or(u64::MAX))
     }
 }
 

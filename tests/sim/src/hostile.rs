@@ -105,7 +105,7 @@ pub fn segments(bytes: &[u8]) {
     syn.timestamps = (options & 4 == 0).then_some(Timestamps { value: 0, echo: 0 });
     syn.flags.set(Flags::ECE | Flags::CWR, options & 8 == 0);
     puppet.inject(&syn, &[]);
-    puppet.seq = puppet.seq + 1;
+    puppet.seq += 1;
     puppet.hear();
     puppet.write(&request().to_bytes());
     end.accept(requests.take().unwrap().connection).unwrap();
@@ -121,7 +121,7 @@ pub fn segments(bytes: &[u8]) {
         };
         let mut header = puppet.header(Flags::from_bits_truncate(flags) ^ Flags::ACK);
         let place = |offset: u8| origin + 24 * u32::from(offset);
-        header.seq = header.seq + i32::from(seq as i8) as u32;
+        header.seq += i32::from(seq as i8) as u32;
         header.ack = if choice & 1 == 0 { header.ack - u32::from(ack) } else { place(ack) };
         header.window = u16::from(window).pow(2);
         header.held = (choice & 2 != 0).then(|| place(left));
@@ -130,7 +130,7 @@ pub fn segments(bytes: &[u8]) {
         let payload = if choice & 16 == 0 { rest.to_vec() } else { Puppet::fpdu(rest) };
         let ecn = if choice & 32 == 0 { Ecn::Capable } else { Ecn::Congested };
         puppet.world.network.inject(&puppet.frame(&header, &payload, ecn));
-        puppet.seq = puppet.seq + if seq == 0 { payload.len() as u32 } else { 0 };
+        puppet.seq += if seq == 0 { payload.len() as u32 } else { 0 };
         puppet.hear();
     }
     puppet.host.device.unbind(binding);

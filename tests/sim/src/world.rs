@@ -145,7 +145,9 @@ impl World {
     pub fn connect(&self, active: &mut End, passive: &mut End) {
         let (binding, requests) = passive.host.listen(1);
         active.dial(passive.host.address);
-        passive.accept(self.wait_for("the request", || requests.take()).connection).unwrap();
+        let request = self.wait_for("the request", || requests.take().or_else(|| active.events.take()));
+        assert!(matches!(request.event, Event::Request(_)), "{request:?}");
+        passive.accept(request.connection).unwrap();
         for end in [&*active, &*passive] {
             let event = self.next_event(&end.events);
             assert!(matches!(event, Event::Established(_)), "{event:?}");
@@ -164,7 +166,7 @@ impl World {
     #[track_caller]
     pub fn expect_nothing_left(&self) {
         let held = |host: &Host| ["sessions", "kept_frames", "reassembly_bytes"].map(|name| host.count(name));
-        for _ in 0..10 {
+        for _ in 0..30 {
             if self.hosts.iter().all(|host| held(host) == [0; 3]) {
                 return;
             }

@@ -67,7 +67,7 @@ fn settings(random: &mut StdRng, shared: &Settings, address: &str) -> Settings {
 pub fn run(seed: u64, weather_instead: Option<Weather>) -> u64 {
     let random = &mut StdRng::seed_from_u64(seed);
     let mut world = World::new(seed, weather_instead.unwrap_or(weather(random)));
-    (world.wraps_soon, world.buffers) = (random.random(), pick(random, &[16, 100, 4096]));
+    world.wraps_soon = random.random();
     let digest = Arc::new(Mutex::new(DefaultHasher::new()));
     let tapped = digest.clone();
     world.network.set_tap(Some(Box::new(move |frame| {
@@ -82,6 +82,8 @@ pub fn run(seed: u64, weather_instead: Option<Weather>) -> u64 {
     hosts[pick(random, &[0, 1])].mpa_rev = pick(random, &[1, 2, 2, 2]);
     let hosts = hosts.map(|settings| {
         let (engines, queues) = pick(random, &[(1, 1), (1, 1), (1, 1), (3, 3), (2, 1)]);
+        // An engine that sends for others needs a burst of buffers for that.
+        world.buffers = pick(random, &[16, 128, 4096]).max(if queues < engines { 128 } else { 0 });
         world.add_with(settings, engines, queues)
     });
 

@@ -51,7 +51,10 @@ fn a_packet_too_big_shrinks_the_segments_and_the_data_still_arrives() {
         (puppet.ack, puppet.stream) = (start, Vec::new());
         complain(&puppet, opening, &lock(&frames)[0].clone());
         assert_eq!(puppet.hear().iter().map(|seen| seen.payload.len()).max(), Some(largest));
-        (0..3).for_each(|_| drop(puppet.write(&[])));
+        // The puppet has kept nothing, so the last segment comes again after a timeout.
+        puppet.write(&[]);
+        puppet.world.run_for(millis(250));
+        (0..2).for_each(|_| drop(puppet.write(&[])));
         assert_eq!(puppet.take_ulpdus().iter().map(|ulpdu| ulpdu.len() - 18).sum::<usize>(), 5000);
         assert_eq!(end.poll().unwrap().status, Status::Success);
     }

@@ -22,7 +22,7 @@ fn established_with(settings: Settings, offer: impl FnOnce(&mut Header)) -> (Pup
     let mut syn = puppet.header(Flags::SYN);
     offer(&mut syn);
     puppet.inject(&syn, &[]);
-    puppet.seq = puppet.seq + 1;
+    puppet.seq += 1;
     puppet.hear();
     puppet.write(&request().to_bytes());
     end.accept(requests.take().unwrap().connection).unwrap();
@@ -83,11 +83,11 @@ fn blind_resets_syns_and_data_are_challenged_and_change_nothing() {
     let (mut puppet, end) = Puppet::established(Settings::default());
     let (near, data) = (puppet.header(Flags::ACK), Puppet::fpdu(&tagged(Opcode::Write, end.key, BASE, &[1])));
     for (forged, payload, is_answered) in [
-        (Header { flags: Flags::RST, seq: near.seq + 1, ..near.clone() }, &[][..], true),
-        (Header { flags: Flags::RST, seq: near.seq + (1 << 30), ..near.clone() }, &[], false),
-        (Header { flags: Flags::SYN, ..near.clone() }, &[], true),
-        (Header { ack: near.ack + 1, ..near.clone() }, &data, true),
-        (Header { ack: near.ack - (1 << 30), ..near.clone() }, &data, true),
+        (Header { flags: Flags::RST, seq: near.seq + 1, ..near }, &[][..], true),
+        (Header { flags: Flags::RST, seq: near.seq + (1 << 30), ..near }, &[], false),
+        (Header { flags: Flags::SYN, ..near }, &[], true),
+        (Header { ack: near.ack + 1, ..near }, &data, true),
+        (Header { ack: near.ack - (1 << 30), ..near }, &data, true),
     ] {
         puppet.world.run_for(millis(20));
         (0..5).for_each(|_| puppet.inject(&forged, payload));
