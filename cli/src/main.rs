@@ -1,13 +1,24 @@
 //! The `weft` command. Each subcommand is one module, with its arguments in `Args` and its work in `run`.
 
+mod bind;
+mod devices;
+mod doctor;
 mod flags;
 mod library;
+mod plugin;
+mod processes;
 mod run;
+mod stat;
+mod switch;
+mod table;
 
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -29,6 +40,28 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    Switch(switch::Args),
+    Stat(stat::Args),
+    Doctor(doctor::Args),
+    /// List the NICs, with their drivers, IOMMU groups and NUMA nodes
+    #[command(after_help = "Example:\n  weft devices")]
+    Devices,
+    /// Take a NIC from the kernel and give it to vfio-pci, until the next boot
+    #[command(after_help = "Example:\n  sudo weft bind 0000:03:00.4")]
+    Bind(bind::Args),
+    /// Give a NIC back to the kernel's own driver
+    #[command(after_help = "Example:\n  sudo weft unbind 0000:03:00.4")]
+    Unbind(bind::Args),
+    /// Print completions for a shell
+    #[command(after_help = "Example:\n  source <(weft completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages into a directory
+    #[command(after_help = "Example:\n  weft man ~/.local/share/man/man1")]
+    Man {
+        directory: PathBuf,
+    },
 }
 
 fn main() -> ExitCode {
@@ -38,11 +71,36 @@ fn main() -> ExitCode {
     };
     let result = match cli.command {
         Command::Run(args) => run::run(&args),
+        Command::Switch(args) => switch::run(&args),
+        Command::Stat(args) => stat::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Devices => devices::run(),
+        Command::Bind(args) => bind::bind(&args),
+        Command::Unbind(args) => bind::unbind(&args),
+        Command::Completions { shell } => print_completions(shell),
+        Command::Man { directory } => write_man_pages(directory),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("weft: {error:#}");
+        // A reader such as `head` may leave early.
+        if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+            eprintln!("weft: {error:#}");
+        }
         ExitCode::FAILURE
     })
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "weft", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_man_pages(directory: PathBuf) -> anyhow::Result<ExitCode> {
+    let written =
+        std::fs::create_dir_all(&directory).and_then(|()| clap_mangen::generate_to(Cli::command(), &directory));
+    written.with_context(|| format!("cannot write in {}", directory.display()))?;
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Puts clap's complaint and its tips on one line, like every other error.

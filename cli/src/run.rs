@@ -8,10 +8,11 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Result, ensure};
 use clap::ValueHint;
-use weft_engine::settings::CONFIG_VARIABLE;
+use weft_engine::settings::{CONFIG_VARIABLE, LinkSpec};
+use weft_link::dpdk::Device;
 
 use crate::flags::SettingFlags;
-use crate::library;
+use crate::{library, plugin};
 
 const EXAMPLES: &str = "\
 Each setting is also a variable (--mpa-rev is WEFT_MPA_REV) and a key in the --config file (mpa_rev).
@@ -37,6 +38,10 @@ pub struct Args {
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     program: Vec<OsString>,
 
+    /// Have the stock libibverbs load weft as a provider, and preload nothing. There is no rdma_cm this way.
+    #[arg(long)]
+    plugin: bool,
+
     #[command(flatten)]
     settings: SettingFlags,
 }
@@ -57,7 +62,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         );
         command.env("WEFT_CAPTURE", capture);
     }
-    library::preload(&mut command, &library::find(library::PROVIDER)?)?;
+    if let LinkSpec::Dpdk(device) = &settings.link {
+        Device::parse(device).check(settings.mtu)?;
+    }
+    // This also finds out whether a switch is there, and admits this user.
+    let addresses: Vec<_> = weft_engine::addresses(&settings)?.iter().map(|net| net.addr()).collect();
+    if args.plugin {
+        plugin::prepare(&mut command, &addresses)?;
+    } else {
+        library::preload(&mut command, &library::find(library::PROVIDER)?)?;
+    }
 
     // The statuses are a shell's.
     let error = command.exec();

@@ -16,6 +16,7 @@ mod thread;
 mod time;
 
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
 
 use ipnet::IpNet;
@@ -109,6 +110,7 @@ pub struct LinkInfo {
     pub mtu: u16,
     /// The addresses that come with a shared link. An owned one has none, and uses those in the settings.
     pub addresses: Vec<IpNet>,
+    pub routing: Routing,
     pub sharing: Sharing,
     /// How many buffers the engine may hold at once without starving the device.
     pub buffers: usize,
@@ -116,6 +118,13 @@ pub struct LinkInfo {
     pub checksums_ipv4: bool,
     /// The same over IPv6.
     pub checksums_ipv6: bool,
+}
+
+/// How a shared link reaches other hosts. An owned one follows the settings.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Routing {
+    pub gateways: Vec<IpAddr>,
+    pub vlan: Option<u16>,
 }
 
 /// Who else uses a link's addresses.

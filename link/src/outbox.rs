@@ -57,6 +57,12 @@ impl Outbox {
         !self.spare.is_empty()
     }
 
+    /// How many times [`Outbox::take`] will succeed.
+    #[inline]
+    pub fn spare(&self) -> usize {
+        self.spare.len()
+    }
+
     /// Whether a sender that keeps `already` frames may keep one more. Each gets at most as many as remain free, so
     /// a few greedy ones always leave some for the rest.
     #[inline]

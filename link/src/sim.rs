@@ -102,8 +102,9 @@ impl Network {
         let mac = Self::mac_of(station);
         let (heaps, events) = (vec![BinaryHeap::new(); queues], VecDeque::new());
         state.stations.push(Station { mac, rss: rss.clone(), queues: heaps, events, busy_until: 0 });
-        let (addresses, sharing) = (Vec::new(), Sharing::Owned);
-        let info = LinkInfo { mac, mtu, addresses, sharing, buffers, checksums_ipv4: false, checksums_ipv6: false };
+        let (addresses, routing, checksums_ipv4, checksums_ipv6) = Default::default();
+        let info =
+            LinkInfo { mac, mtu, addresses, routing, sharing: Sharing::Owned, buffers, checksums_ipv4, checksums_ipv6 };
         let link = |queue| {
             let (network, pool) = (self.clone(), HeapPool::new(mtu, buffers));
             Box::new(Simulated { network, station, queue, info: info.clone(), pool, lent: vec![], burst: vec![] }) as _

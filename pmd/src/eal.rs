@@ -6,9 +6,6 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use weft_link::dpdk::{Device, pci};
 
-/// For the EAL's own tables, and the drivers' rings.
-const BASE_MEMORY: u64 = 24 << 20;
-
 static LOG: OnceLock<fn(&str)> = OnceLock::new();
 static RECENT: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
@@ -29,12 +26,12 @@ pub fn complaints() -> String {
     std::mem::take(&mut *RECENT.lock().unwrap_or_else(PoisonError::into_inner)).join("; ")
 }
 
-/// `memory` is what the pools will need.
+/// `memory` is how many bytes DPDK will need.
 pub fn arguments(device: &Device, memory: u64, extra: &[String]) -> Vec<String> {
     let allowed = sched_getaffinity(None).unwrap_or_default();
     let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).map(|cpu| cpu.to_string()).collect();
     let is_given = |names: &[&str]| extra.iter().any(|word| names.iter().any(|name| word.starts_with(name)));
-    let (memory, mut words) = (memory + BASE_MEMORY, String::from("weft --no-telemetry --log-level=warning"));
+    let mut words = String::from("weft --no-telemetry --log-level=warning");
     if !is_given(&["-l", "-c", "--lcores"]) {
         // One lcore, so no workers. It keeps the caller's CPUs, and so does the interrupt thread.
         words += &format!(" --lcores=0@({})", cpus.join(","));

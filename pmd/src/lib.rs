@@ -15,7 +15,7 @@ use std::ffi::CStr;
 
 use weft_link::dpdk::{Driver, fingerprint};
 
-static DRIVER: Driver = Driver { open: port::open, has_driver, version };
+static DRIVER: Driver = Driver { open: port::open, has_driver, version, memory: port::memory };
 
 /// The library's one export.
 #[unsafe(no_mangle)]

@@ -103,7 +103,7 @@ mod tests {
         tx_segmentation: true,
     };
 
-    /// As `cxgbe_dev_info_get` reports a two-port card.
+    /// As `cxgbe_dev_info_get` reports. The card's firmware gives the number of queues and the table's size.
     fn cxgbe() -> weft_capabilities {
         let ring = weft_ring_limits { min: 128, max: 4096, align: 1 };
         let (rx_ring, tx_ring, offloads) = (ring, ring, EVERY_OFFLOAD);

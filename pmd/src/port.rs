@@ -16,6 +16,8 @@ use crate::queue::Queue;
 use crate::quirks::Quirks;
 
 const ANY_NODE: i32 = -1;
+/// For the EAL's own tables, and the drivers' rings.
+const BASE_MEMORY: u64 = 24 << 20;
 
 pub fn open(options: &Options, log: fn(&str)) -> Result<Port, OpenError> {
     /// The answer to every later call, because the EAL starts only once.
@@ -33,6 +35,11 @@ pub fn open(options: &Options, log: fn(&str)) -> Result<Port, OpenError> {
         "a process that has used a DPDK link keeps it, also against its children; fork first, or use `weft switch`";
     *spent = Some(result.as_ref().err().cloned().unwrap_or(OpenError { errno: libc::EBUSY, message: message.into() }));
     result
+}
+
+pub fn memory(options: &Options) -> u64 {
+    let Opening { pool, quirks, .. } = Opening::new(options);
+    BASE_MEMORY + pool.bytes() * options.queues.min(quirks.max_queues) as u64
 }
 
 struct Opening {
@@ -62,7 +69,7 @@ impl Opening {
                 format!("DPDK has no driver for {name}; give a PCI address, net_memif, net_af_packet or net_af_xdp");
             return Err(OpenError { errno: libc::ENODEV, message });
         }
-        let memory = self.pool.bytes() * options.queues.min(self.quirks.max_queues) as u64;
+        let memory = memory(options);
         let started = eal::start(&eal::arguments(&self.device, memory, &options.eal), !self.device.is_pci(), log);
         started.map_err(|errno| self.failure("DPDK cannot start for", errno))?;
         let (port, capabilities) = self.find()?;
@@ -80,6 +87,7 @@ impl Opening {
             mac: self.mac(port),
             mtu: options.mtu,
             addresses: Vec::new(),
+            routing: Default::default(),
             sharing: Sharing::Owned,
             buffers: BUFFERS,
             checksums_ipv4: plan.offloads.tx_tcp_checksum,

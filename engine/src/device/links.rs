@@ -7,7 +7,8 @@ use weft_link::{Capture, Link, Loopback, OpenError, Sharing, dpdk, local, switch
 use crate::Settings;
 use crate::settings::LinkSpec;
 
-pub(super) fn addresses(settings: &Settings) -> Result<Vec<IpNet>, OpenError> {
+/// The device's addresses, found without starting the link.
+pub fn addresses(settings: &Settings) -> Result<Vec<IpNet>, OpenError> {
     match &settings.link {
         LinkSpec::Local => Ok(local::addresses()),
         LinkSpec::Switch(name) => switch::addresses(name),

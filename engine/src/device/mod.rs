@@ -19,7 +19,7 @@ use drive::Core;
 pub use drive::Drive;
 pub(crate) use errands::Errands;
 use ipnet::IpNet;
-pub use links::open_port;
+pub use links::{addresses, open_port};
 use ports::Ports;
 pub use ports::{BindOptions, Binding};
 pub(crate) use ports::{Lease, Scope};

@@ -19,7 +19,7 @@ use listen::Lobby;
 pub(crate) use session::{Dial, Parting};
 use session::{Marks, Session};
 use slab::Slab;
-use weft_link::{Instant, Link, Outbox, Sharing};
+use weft_link::{Instant, Link, LinkInfo, Outbox, Sharing};
 use weft_rdmap::Keys;
 use weft_tcp::{Context, Interface, Neighbours, Tuple};
 use weft_wire::Mac;
@@ -69,6 +69,15 @@ pub(crate) struct Stack {
     board: Option<Board>,
 }
 
+/// A link's addresses and routes: its own if it is shared, and otherwise those in the settings.
+pub fn interface_of(link: &LinkInfo, settings: &Settings) -> Interface {
+    let (addresses, gateways, vlan) = match link.sharing {
+        Sharing::Owned => (&settings.addr, &settings.gateway, settings.vlan),
+        _ => (&link.addresses, &link.routing.gateways, link.routing.vlan),
+    };
+    Interface { mac: Mac(link.mac), addresses: addresses.clone(), gateways: gateways.clone(), vlan, mtu: link.mtu }
+}
+
 impl Engine {
     pub fn new(
         index: usize,
@@ -79,13 +88,7 @@ impl Engine {
     ) -> Self {
         let outbox = Outbox::new(link.as_mut());
         let (info, s) = (link.info(), &settings);
-        let interface = Interface {
-            mac: Mac(info.mac),
-            addresses: if info.sharing == Sharing::Owned { s.addr.clone() } else { info.addresses.clone() },
-            gateways: s.gateway.clone(),
-            vlan: s.vlan,
-            mtu: info.mtu,
-        };
+        let interface = interface_of(info, s);
         let lossless = info.sharing == Sharing::Host;
         let config = weft_tcp::Config {
             rcv_window: s.rcv_window,

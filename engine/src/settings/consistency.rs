@@ -18,6 +18,8 @@ pub fn check(settings: &Settings) -> Result<(), Conflict> {
         LinkSpec::Local if !settings.gateway.is_empty() => needs_port("gateway", "the local link stays on this host"),
         LinkSpec::Local if settings.vlan.is_some() => needs_port("vlan", "the local link has no VLANs"),
         LinkSpec::Switch(_) if !settings.addr.is_empty() => needs_port("addr", "the switch supplies the addresses"),
+        LinkSpec::Switch(_) if !settings.gateway.is_empty() => needs_port("gateway", "the switch supplies the routes"),
+        LinkSpec::Switch(_) if settings.vlan.is_some() => needs_port("vlan", "the switch supplies the VLAN"),
         _ if !settings.eal.is_empty() => needs_port("eal", "this link does not use DPDK"),
         _ => Ok(()),
     }

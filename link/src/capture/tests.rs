@@ -30,6 +30,7 @@ fn capture(path: &Path) -> Result<Capture, OpenError> {
         mac: [2; 6],
         mtu: 1500,
         addresses: Vec::new(),
+        routing: Default::default(),
         sharing: Sharing::Owned,
         buffers: 0,
         checksums_ipv4: true,

@@ -39,6 +39,8 @@ pub struct Driver {
     /// Whether this build has a driver of the name, such as `net_cxgbe`.
     pub has_driver: fn(&str) -> bool,
     pub version: fn() -> String,
+    /// About how many bytes DPDK will map for a port.
+    pub memory: fn(&Options) -> u64,
 }
 
 /// Differs between builds that may lay the shared types out differently.

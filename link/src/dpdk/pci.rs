@@ -11,6 +11,8 @@ pub const DEVICES: &str = "/sys/bus/pci/devices";
 pub const VFIO: &str = "vfio-pci";
 pub const CHELSIO: u16 = 0x1425;
 pub const QLOGIC: u16 = 0x1077;
+pub const INTEL: u16 = 0x8086;
+pub const VIRTIO: u16 = 0x1af4;
 
 /// Adds the domain to `03:00.4`. Anything that is not a PCI address gives `None`.
 pub fn full_address(text: &str) -> Option<String> {
@@ -85,6 +87,28 @@ impl Function {
         self.link("iommu_group")
     }
 
+    /// The file through which a process opens its IOMMU group.
+    pub fn vfio_node(&self) -> Option<PathBuf> {
+        let group = self.iommu_group()?;
+        ["", "noiommu-"]
+            .into_iter()
+            .map(|kind| PathBuf::from(format!("/dev/vfio/{kind}{group}")))
+            .find(|node| node.exists())
+    }
+
+    /// The name of its driver in DPDK, for the NICs that weft is meant for or tested on.
+    pub fn dpdk_driver(&self) -> Option<&'static str> {
+        Some(match (self.id(), self.is_virtual_function()) {
+            ((CHELSIO, _), false) => "net_cxgbe",
+            ((CHELSIO, _), true) => "net_cxgbevf",
+            ((QLOGIC, _), false) => "net_qede",
+            ((QLOGIC, _), true) => "net_qede_vf",
+            ((VIRTIO, _), _) => "net_virtio",
+            ((INTEL, 0x100e | 0x10d3), _) => "net_e1000_em",
+            _ => return None,
+        })
+    }
+
     pub fn numa_node(&self) -> Option<u32> {
         self.read("numa_node")?.parse().ok()
     }
@@ -115,18 +139,14 @@ impl Function {
         self.check_function()?;
         let (address, refuse) = (&self.address, |errno, message| Err(OpenError { errno, message }));
         match (self.driver().as_deref(), self.iommu_group()) {
-            (Some(VFIO), Some(group)) => {
-                let mut nodes =
-                    ["", "noiommu-"].map(|kind| PathBuf::from(format!("/dev/vfio/{kind}{group}"))).into_iter();
-                match nodes.find(|node| node.exists()) {
-                    Some(node) if rustix::fs::access(&node, Access::READ_OK | Access::WRITE_OK).is_ok() => Ok(()),
-                    Some(node) => refuse(
-                        libc::EACCES,
-                        format!("this user may not open {0}; as root, run `chown USER {0}`", node.display()),
-                    ),
-                    None => refuse(libc::ENODEV, format!("/dev/vfio/{group} is missing; pass it into the container")),
-                }
-            }
+            (Some(VFIO), Some(group)) => match self.vfio_node() {
+                Some(node) if rustix::fs::access(&node, Access::READ_OK | Access::WRITE_OK).is_ok() => Ok(()),
+                Some(node) => refuse(
+                    libc::EACCES,
+                    format!("this user may not open {0}; as root, run `chown USER {0}`", node.display()),
+                ),
+                None => refuse(libc::ENODEV, format!("/dev/vfio/{group} is missing; pass it into the container")),
+            },
             (Some("uio_pci_generic" | "igb_uio"), _) => Ok(()),
             (driver, _) => refuse(
                 libc::EBUSY,

@@ -15,7 +15,7 @@ use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
 
-pub use addresses::addresses;
+pub use addresses::{addresses, interface_addresses};
 use directory::{Directory, Member, SEATS};
 use group::{ASK, Group, Membership};
 use inbound::Inbound;
@@ -103,6 +103,7 @@ impl Local {
             mac: *b"\x02weft\0",
             mtu: MTU,
             addresses: addresses(),
+            routing: Default::default(),
             sharing: Sharing::Host,
             // Short of a ring, so that a full window and its acknowledgements always fit.
             buffers: RING_SLOTS * 3 / 4,

@@ -58,6 +58,7 @@ impl Attached {
                 mac: port.mac,
                 mtu: port.mtu,
                 addresses: port.addresses,
+                routing: port.routing,
                 sharing: Sharing::Switch,
                 // The rest covers frames that the engine has released and the switch has yet to read.
                 buffers: BUFFERS / 2,

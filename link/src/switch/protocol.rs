@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use ipnet::IpNet;
 
-use crate::OpenError;
 use crate::shm::{PoolShape, RING_SLOTS};
+use crate::{OpenError, Routing};
 
 /// Changes with these messages and with the layout of the rings.
 const VERSION: u8 = 1;
@@ -76,6 +76,7 @@ pub struct Description {
     pub checksums_ipv4: bool,
     pub checksums_ipv6: bool,
     pub addresses: Vec<IpNet>,
+    pub routing: Routing,
 }
 
 impl Description {
@@ -84,19 +85,27 @@ impl Description {
     }
 
     fn encode(&self) -> Vec<u8> {
-        let addresses: Vec<_> = self.addresses.iter().map(IpNet::to_string).collect();
+        // An address has a prefix length, and a gateway has none.
+        let gateways = self.routing.gateways.iter().map(ToString::to_string);
+        let words: Vec<_> = self.addresses.iter().map(IpNet::to_string).chain(gateways).collect();
+        let numbers = [self.mtu, self.routing.vlan.unwrap_or(0)].map(u16::to_be_bytes);
         let checksums = [self.checksums_ipv4.into(), self.checksums_ipv6.into()];
-        [&self.mac[..], &self.mtu.to_be_bytes(), &checksums, addresses.join(" ").as_bytes()].concat()
+        [&self.mac[..], numbers.as_flattened(), &checksums, words.join(" ").as_bytes()].concat()
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
-        let (&[mac @ .., high, low, ipv4, ipv6], addresses) = bytes.split_first_chunk::<10>()?;
+        let (&[mac @ .., high, low, vlan_high, vlan_low, ipv4, ipv6], words) = bytes.split_first_chunk::<12>()?;
+        let words = str::from_utf8(words).ok()?.split(' ');
         Some(Self {
             mac,
             mtu: u16::from_be_bytes([high, low]),
             checksums_ipv4: ipv4 != 0,
             checksums_ipv6: ipv6 != 0,
-            addresses: str::from_utf8(addresses).ok()?.split(' ').map(|net| net.parse().ok()).collect::<Option<_>>()?,
+            addresses: words.clone().filter_map(|word| word.parse().ok()).collect(),
+            routing: Routing {
+                gateways: words.filter_map(|word| word.parse().ok()).collect(),
+                vlan: Some(u16::from_be_bytes([vlan_high, vlan_low])).filter(|&id| id != 0),
+            },
         })
     }
 }

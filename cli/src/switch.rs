@@ -1,0 +1,79 @@
+//! `weft switch`: owns a DPDK port, and shares it.
+
+use std::ffi::CString;
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use weft_engine::settings::LinkSpec;
+use weft_link::switch::protocol::socket_path;
+use weft_link::{Capture, Link};
+use weft_switch::{Options, Switch};
+
+use crate::flags::SettingFlags;
+
+const EXAMPLES: &str = "\
+Of the settings, only those under Link and Diagnosis apply to the switch; each program has its own for the rest.
+The socket is /run/weft/NAME.sock. WEFT_SWITCH_DIR names another directory, for the switch and its programs alike.
+
+Examples:
+  Share a NIC with the group rdma and with the kernel:
+    weft switch --name nic0 --link 0000:03:00.4 --addr 10.0.0.1/24 --group rdma --tap nic0 &
+    weft run --link switch:nic0 -- ib_write_bw -R";
+
+/// Share one DPDK port and its address among many programs
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Programs attach with --link switch:NAME
+    #[arg(long)]
+    name: String,
+
+    /// Give the kernel an interface with the same addresses, and all traffic that is not weft's
+    #[arg(long, value_name = "IFNAME")]
+    tap: Option<String>,
+
+    /// The group that may attach, beside this user [default: this user's own]
+    #[arg(long)]
+    group: Option<String>,
+
+    #[command(flatten)]
+    settings: SettingFlags,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let settings = args.settings.given()?.resolve()?;
+    ensure!(matches!(settings.link, LinkSpec::Dpdk(_)), "a switch needs a DPDK port; give --link and --addr");
+    ensure!(settings.cores.len() <= 1, "a switch runs on one core; give --cores one CPU");
+    weft_engine::log::start(settings.log);
+    if let [id] = settings.cores[..] {
+        ensure!(
+            core_affinity::set_for_current(core_affinity::CoreId { id }),
+            "CPU {id} is not available; give another"
+        );
+    }
+    let options = Options {
+        socket: socket_path(&args.name)?,
+        group: args.group.as_deref().map(group_id).transpose()?,
+        tap: args.tap.clone(),
+        never_sleeps: !settings.cores.is_empty(),
+    };
+    let mut switch = Switch::start(&options, || {
+        let mut link: Box<dyn Link> = weft_engine::open_port(&settings, 1).map_err(io::Error::other)?.links.remove(0);
+        if let Some(file) = &settings.capture {
+            link = Box::new(Capture::new(link, file).map_err(io::Error::other)?);
+        }
+        let interface = weft_engine::interface_of(link.info(), &settings);
+        Ok((link, interface))
+    })?;
+    eprintln!("weft: switch {0} is ready; attach with --link switch:{0}", args.name);
+    switch.run(|| true)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn group_id(group: &str) -> Result<u32> {
+    let name = CString::new(group)?;
+    // SAFETY: the name ends in a NUL, and no other thread runs yet.
+    let named = unsafe { libc::getgrnam(name.as_ptr()).as_ref() }.map(|entry| entry.gr_gid);
+    named.or(group.parse().ok()).with_context(|| format!("there is no group {group}; make it with `groupadd {group}`"))
+}

@@ -1,0 +1,117 @@
+//! One process, as the switch sees it.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use weft_link::shm::{Mapping, Pool, RING_SLOTS, Receiver, Sender, Shared, Socket};
+use weft_link::switch::protocol::{Description, Reply};
+use weft_link::{BURST, Incoming};
+
+use crate::flows::Flows;
+
+pub struct Guest {
+    pub socket: Socket,
+    pub peer: libc::ucred,
+    rings: Option<Rings>,
+    pub flows: Flows,
+    /// How many ports it holds.
+    pub ports: usize,
+    /// Ports that it has given up, but that frames in its ring may still use.
+    pub releasing: Vec<u16>,
+    pub has_left: bool,
+    /// At most how many frames it sent before its latest release, or its leaving, that are still unread.
+    unread: usize,
+    was_served: bool,
+}
+
+struct Rings {
+    from: Receiver,
+    to: Sender,
+    pool: Pool,
+}
+
+impl Guest {
+    pub fn new(socket: Socket, peer: libc::ucred) -> Self {
+        let (rings, flows, ports, releasing, has_left, unread, was_served) = Default::default();
+        Self { socket, peer, rings, flows, ports, releasing, has_left, unread, was_served }
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.rings.is_some()
+    }
+
+    /// Makes the rings and sends them. The memory is the switch's, so a process cannot shrink it.
+    pub fn attach(&mut self, description: &Description) -> io::Result<()> {
+        let shape = description.pool_shape();
+        let (up_ring, up_ring_file) = Shared::create("weft-ring")?;
+        let (up_pool, up_pool_file) = Mapping::create("weft-pool", shape.bytes(), true)?;
+        let (down_ring, down_ring_file) = Shared::create("weft-ring")?;
+        let (pool, down_pool_file) = Pool::create(shape)?;
+        let files = [&up_ring_file, &up_pool_file, &down_ring_file, &down_pool_file].map(AsFd::as_fd);
+        self.socket.send(&Reply::Welcome(description.clone()).encode(), &files)?;
+        self.rings = Some(Rings { from: Receiver::new(up_ring, up_pool, shape), to: Sender::new(down_ring), pool });
+        Ok(())
+    }
+
+    /// A process that does not read its socket misses the message, and harms only itself.
+    pub fn tell(&self, reply: &Reply) {
+        let _ = self.socket.send(&reply.encode(), &[]);
+    }
+
+    /// Notes that whatever is in its ring now must be read before [`Self::is_settled`].
+    pub fn unsettle(&mut self) {
+        self.unread = if self.is_attached() { RING_SLOTS } else { 0 };
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.unread == 0
+    }
+
+    /// Takes up to `limit` of its frames, and returns how many items that was.
+    ///
+    /// # Safety
+    ///
+    /// The frames must not be used once the guest has been dropped.
+    pub unsafe fn collect(&mut self, burst: &mut Vec<Incoming>, limit: usize) -> usize {
+        let limit = limit.min(BURST);
+        // SAFETY: promised by the caller.
+        let count = self.rings.as_mut().map_or(0, |rings| unsafe { rings.from.receive(burst, limit) });
+        self.unread = if count < limit { 0 } else { self.unread.saturating_sub(count) };
+        count
+    }
+
+    /// Gives back the buffers of the frames collected so far.
+    pub fn finish(&self) {
+        self.rings.iter().for_each(|rings| rings.from.finish());
+    }
+
+    /// Copies a frame to it, or drops it if its ring is full. True if this is the first since [`Self::announce`].
+    pub fn deliver(&mut self, bytes: &[u8], is_verified: bool) -> bool {
+        let Some(Rings { to, pool, .. }) = &mut self.rings else { return false };
+        let is_first = !std::mem::replace(&mut self.was_served, true);
+        if is_first {
+            to.reclaim(pool);
+        }
+        if let Some(mut frame) = pool.take() {
+            if let Some(room) = frame.get_mut(..bytes.len()) {
+                room.copy_from_slice(bytes);
+                to.send(pool, frame.token(), bytes.len(), is_verified);
+            }
+            pool.release(frame);
+        }
+        is_first
+    }
+
+    /// Wakes it if it sleeps.
+    pub fn announce(&mut self) {
+        self.was_served = false;
+        if self.rings.as_ref().is_some_and(|rings| rings.to.take_bell()) {
+            self.socket.wake();
+        }
+    }
+
+    /// Asks to be woken by its next frame. False if there is one already.
+    pub fn park(&self) -> bool {
+        self.rings.as_ref().is_none_or(|rings| rings.from.park())
+    }
+}

@@ -1,0 +1,77 @@
+//! Who holds each TCP port.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+
+use foldhash::HashMap;
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// Enough for a connection on every queue pair, and a thousand listeners.
+const MOST_EACH: usize = 17 << 10;
+
+pub struct Ports {
+    /// The guest's index for each port.
+    owners: Vec<Option<u16>>,
+    /// If the kernel shares the addresses, a bound socket keeps it off each port.
+    reservations: Option<HashMap<u16, OwnedFd>>,
+    /// How many one process may hold.
+    pub quota: usize,
+}
+
+impl Ports {
+    pub fn new(shares_with_kernel: bool) -> Self {
+        let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        let descriptors = maximum.filter(|_| shares_with_kernel).map_or(usize::MAX, |limit| limit as usize);
+        let reservations = shares_with_kernel.then(HashMap::default);
+        Self { owners: vec![None; 1 << 16], reservations, quota: MOST_EACH.min(descriptors / 4) }
+    }
+
+    #[inline]
+    pub fn owner(&self, port: u16) -> Option<usize> {
+        self.owners[usize::from(port)].map(usize::from)
+    }
+
+    pub fn claim(&mut self, port: u16, guest: usize, is_root: bool) -> Result<(), Errno> {
+        match port {
+            0 => return Err(Errno::INVAL),
+            1..1024 if !is_root => return Err(Errno::ACCESS),
+            _ if self.owner(port).is_some() => return Err(Errno::ADDRINUSE),
+            _ => {}
+        }
+        if let Some(reservations) = &mut self.reservations {
+            reservations.insert(port, reserve(port)?);
+        }
+        self.owners[usize::from(port)] = Some(guest as u16);
+        Ok(())
+    }
+
+    pub fn release(&mut self, port: u16) {
+        self.owners[usize::from(port)] = None;
+        self.reservations.as_mut().map(|reservations| reservations.remove(&port));
+    }
+
+    pub fn release_all(&mut self, guest: usize) {
+        for port in 1..=u16::MAX {
+            if self.owner(port) == Some(guest) {
+                self.release(port);
+            }
+        }
+    }
+}
+
+fn reserve(port: u16) -> Result<OwnedFd, Errno> {
+    let open = |family| net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None);
+    let (socket, anywhere) = match open(AddressFamily::INET6) {
+        Err(Errno::AFNOSUPPORT) => (open(AddressFamily::INET)?, Ipv4Addr::UNSPECIFIED.into()),
+        socket => {
+            let socket = socket?;
+            net::sockopt::set_ipv6_v6only(&socket, false)?;
+            (socket, Ipv6Addr::UNSPECIFIED.into())
+        }
+    };
+    net::bind(&socket, &SocketAddr::new(anywhere, port))?;
+    Ok(socket)
+}
