@@ -82,7 +82,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     report.want("CPU", either(kernel != "portable", format!("CRC and checksums use {kernel}"), slow));
     match &settings.link {
         LinkSpec::Local => report.need("link", local::open().map(|_| "shared memory works")),
-        LinkSpec::Switch(name) => report.need("switch", switch::addresses(name).map(|nets| format!("serves {nets:?}"))),
+        LinkSpec::Switch(name) => {
+            report.need("switch", switch::describe(name).map(|port| format!("serves {:?}", port.addresses)))
+        }
         LinkSpec::Dpdk(device) => check_port(&mut report, &Device::parse(device), &settings),
     }
     let is_sound = report.faults == 0;

@@ -83,7 +83,8 @@ fn describe_device(addresses: &[IpAddr]) -> Result<()> {
     put("infiniband_verbs/uverbs0/dev", STAND_IN.1)?;
     put("infiniband/weft0/node_type", "4: RNIC")?;
     put("infiniband/weft0/ports/1/pkeys/0", "0xffff")?;
-    for (index, address) in addresses.iter().enumerate() {
+    // The table's last entry is empty.
+    for (index, address) in addresses.iter().chain(&[IpAddr::from([0; 16])]).enumerate() {
         let gid = as_v6(*address).segments().map(|word| format!("{word:04x}")).join(":");
         put(&format!("infiniband/weft0/ports/1/gids/{index}"), &gid)?;
     }

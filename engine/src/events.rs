@@ -11,6 +11,13 @@ pub struct ConnectionId {
     pub(crate) index: usize,
 }
 
+impl ConnectionId {
+    /// The engine that serves it.
+    pub fn engine(self) -> usize {
+        self.engine
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CmEvent {
     pub connection: ConnectionId,

@@ -6,6 +6,9 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use weft_link::dpdk::{Device, pci};
 
+/// Complaints about the files and sockets that DPDK's secondary processes would use. weft has none.
+const HARMLESS: [&str; 3] = ["mp action callback", "Error creating '", "runtime directory"];
+
 static LOG: OnceLock<fn(&str)> = OnceLock::new();
 static RECENT: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
@@ -15,7 +18,7 @@ unsafe extern "C" fn hear(text: *const c_char, len: usize) {
     let mut recent = RECENT.lock().unwrap_or_else(PoisonError::into_inner);
     for line in text.lines().filter(|line| !line.is_empty()) {
         LOG.get().inspect(|log| log(line));
-        if recent.len() < 4 {
+        if recent.len() < 3 && !HARMLESS.iter().any(|words| line.contains(words)) {
             recent.push(line.into());
         }
     }

@@ -63,7 +63,8 @@ impl Plan {
         }
         let can = port.offloads;
         let tx_tcp_checksum = can.tx_tcp_checksum && (can.tx_ip_checksum || !quirks.couples_checksums);
-        let tx_segmentation = can.tx_segmentation && can.tx_ip_checksum && tx_tcp_checksum;
+        let can_cut = quirks.longest_cut.is_none_or(|longest| mtu + FRAME_OVERHEAD as u16 <= longest);
+        let tx_segmentation = can.tx_segmentation && can.tx_ip_checksum && tx_tcp_checksum && can_cut;
         let tx_ip_checksum = tx_segmentation || tx_tcp_checksum && quirks.couples_checksums;
         let rx_scatter = can.rx_scatter && mtu > 1500;
         let chain = if port.max_segments == 0 { MAX_CHAIN } else { port.max_segments.min(MAX_CHAIN) };
@@ -73,7 +74,7 @@ impl Plan {
         let can_steer = used == queues && used > 1 && port.hashes_tcp && port.key_size >= 40 && port.table_size > 0;
         Ok(Self {
             queues: used as u16,
-            mtu: mtu.min(port.max_mtu),
+            mtu: mtu.max(quirks.longest_cut.unwrap_or(0)).min(port.max_mtu),
             rx_ring: ring(port.rx_ring),
             tx_ring: ring(port.tx_ring),
             offloads: weft_offloads { rx_scatter, tx_ip_checksum, tx_tcp_checksum, tx_segmentation, ..can },

@@ -185,7 +185,7 @@ impl Opening {
             said if said.contains("busy") => {
                 (libc::EBUSY, "another process has it; end that, or share it with `weft switch`".into())
             }
-            said if said.contains("not permitted") => {
+            said if said.contains("not permitted") || said.contains("could not open af_packet socket") => {
                 (libc::EPERM, "run as root, or grant CAP_NET_RAW and CAP_NET_ADMIN".into())
             }
             _ => (

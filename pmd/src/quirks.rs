@@ -21,6 +21,8 @@ pub struct Quirks {
     pub has_peer: bool,
     /// The kernel's end has the port's MAC address too, so we take another.
     pub shares_mac: bool,
+    /// It refuses, for ever, to cut segments whose whole frame would be longer than this.
+    pub longest_cut: Option<u16>,
     /// It fills in TCP checksums only when asked for IPv4's too, which rules out IPv6.
     pub couples_checksums: bool,
     /// The room in each mbuf, where the driver dictates it.
@@ -39,6 +41,7 @@ const PLAIN: Quirks = Quirks {
     understates_mtu: false,
     has_peer: false,
     shares_mac: false,
+    longest_cut: None,
     couples_checksums: false,
     room: None,
     hoard: 0,
@@ -95,7 +98,7 @@ const AF_XDP: Quirks = Quirks {
     ..PLAIN
 };
 
-const TAP: Quirks = Quirks { is_kernel: true, shares_mac: true, ..PLAIN };
+const TAP: Quirks = Quirks { is_kernel: true, shares_mac: true, longest_cut: Some(1500), ..PLAIN };
 
 impl Quirks {
     pub fn of(device: &Device) -> Self {

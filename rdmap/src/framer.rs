@@ -43,6 +43,12 @@ impl<'a> Payload<'a> {
     #[inline]
     pub(crate) fn portion(&self, framing: &Framing, header_size: usize, remaining: u32) -> Option<u32> {
         let fit = |room| Some(framing.fit(room)?.checked_sub(header_size)? as u32);
+        if let Some(markers) = framing.markers {
+            // Wireshark reads only one FPDU from a segment with markers, and miscounts those of one that ends at the next.
+            let len =
+                remaining.min(fit(self.buffer.len()).filter(|&room| self.len == 0 && (room > 0 || remaining == 0))?);
+            return Some(if markers.fills_interval(fpdu::size(header_size + len as usize)) { len - 4 } else { len });
+        }
         match fit(self.buffer.len() - self.len)? {
             room if remaining <= room => Some(remaining),
             0 => None,

@@ -128,6 +128,17 @@ enum Entry {
     Window(Arc<Window>),
 }
 
+impl Entry {
+    fn region(stag: Stag, region: Region) -> Self {
+        Self::Region(Arc::new(Registration {
+            stag,
+            region,
+            valid: AtomicBool::new(true),
+            windows: AtomicUsize::new(0),
+        }))
+    }
+}
+
 /// The table of keys. Every engine has a copy; what can change on the data path is shared between the copies.
 #[derive(Clone, Default)]
 pub struct Keys {
@@ -144,19 +155,21 @@ fn index(stag: Stag) -> u32 {
 impl Keys {
     /// Draws the key from `random`, so that a peer cannot guess it.
     pub fn register(&mut self, region: Region, random: impl FnMut() -> u32) -> Result<Stag, Refusal> {
-        if !region.rights.contains(region.rights.prerequisites()) {
-            return Err(Refusal::Invalid("remote writes and atomics need local write access too"));
-        }
-        if region.base.checked_add(region.memory.len()).is_none() {
-            return Err(Refusal::Invalid("the region's addresses wrap"));
-        }
+        region.check()?;
         if self.regions == limits::REGIONS {
             return Err(Refusal::Full);
         }
         let stag = self.unused(random);
-        let registration = Registration { stag, region, valid: AtomicBool::new(true), windows: AtomicUsize::new(0) };
-        self.insert(stag, Entry::Region(Arc::new(registration)));
+        self.insert(stag, Entry::region(stag, region));
         Ok(stag)
+    }
+
+    /// Puts another region under a key, which peers may know already.
+    pub fn replace(&mut self, stag: Stag, region: Region) -> Result<(), Refusal> {
+        region.check()?;
+        self.remove(stag)?;
+        self.insert(stag, Entry::region(stag, region));
+        Ok(())
     }
 
     pub fn allocate_window(&mut self, pd: Pd, kind: WindowKind, random: impl FnMut() -> u32) -> Result<Stag, Refusal> {
@@ -290,6 +303,12 @@ impl Window {
 }
 
 impl Region {
+    fn check(&self) -> Result<(), Refusal> {
+        if !self.rights.contains(self.rights.prerequisites()) {
+            return Err(Refusal::Invalid("remote writes and atomics need local write access too"));
+        }
+        self.base.checked_add(self.memory.len()).map(drop).ok_or(Refusal::Invalid("the region's addresses wrap"))
+    }
     #[inline]
     fn grant(&self, pd: Pd, address: u64, len: u64, needs: Access) -> Result<Memory, Denial> {
         if self.pd != pd {

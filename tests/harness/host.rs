@@ -28,6 +28,10 @@ impl Host {
         Self { flags: format!("{} {flags}", self.flags), ..self.clone() }
     }
 
+    pub fn flags(&self) -> &str {
+        &self.flags
+    }
+
     /// Puts a command before `weft run`, such as `env NAME=value` or `ip netns exec other`.
     pub fn under(&self, wrapper: &str) -> Self {
         Self { wrapper: format!("{wrapper} {}", self.wrapper), ..self.clone() }
@@ -53,6 +57,11 @@ impl Host {
     #[track_caller]
     pub fn run(&self, program: &str) -> Output {
         self.spawn(program).succeed()
+    }
+
+    /// Starts a case of `tests/programs/NAME.c` that needs no peer.
+    pub fn case(&self, name: &str, case: &str) -> Process {
+        self.spawn(&Pair::role(name, "alone", "127.0.0.1", case))
     }
 
     /// Starts a server and waits until it listens, through rdma_cm or on a kernel socket.
@@ -145,10 +154,24 @@ impl Pair {
         output
     }
 
-    /// Compiles `tests/programs/NAME.c`, and runs `NAME server ADDRESS CASE` against `NAME client ADDRESS CASE`.
+    /// Compiles `tests/programs/NAME.c`, and returns the command for one role in one of its cases.
+    pub fn role(name: &str, role: &str, address: &str, case: &str) -> String {
+        compile(name);
+        format!("{name} {role} {address} {case}")
+    }
+
+    /// Runs both roles of a case.
     #[track_caller]
     pub fn program(&self, name: &str, case: &str) -> Output {
-        compile(name);
-        self.run(&format!("{name} server {} {case}", self.address), &format!("{name} client {} {case}", self.address))
+        self.run(&Self::role(name, "server", self.address, case), &Self::role(name, "client", self.address, case))
+    }
+
+    /// Starts both roles of a case, the server first, and waits until each has printed `sign`.
+    #[track_caller]
+    pub fn start(&self, name: &str, case: &str, sign: &str) -> [Process; 2] {
+        let server = self.server.serve(&Self::role(name, "server", self.address, case));
+        let mut ends = [server, self.client.spawn(&Self::role(name, "client", self.address, case))];
+        ends.iter_mut().for_each(|end| end.wait_for_text(sign));
+        ends
     }
 }

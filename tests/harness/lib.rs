@@ -26,4 +26,4 @@ pub use guest::{Guest, with_guest};
 pub use host::{A, B, Host, Pair};
 pub use isolation::{isolated, isolated_for};
 pub use process::{Output, PATIENCE, Process, sh, spawn, wait_until};
-pub use product::{compile, copy_product, product, source_root};
+pub use product::{compile, copy_product, counter, product, source_root, stat};

@@ -5,6 +5,8 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
+use serde_json::Value;
+
 use crate::sh;
 
 pub(crate) const PRODUCT_VARIABLE: &str = "TEST_PRODUCT";
@@ -42,6 +44,16 @@ pub fn copy_product(directory: &str) {
             fs::copy(&path, copy).unwrap();
         }
     }
+}
+
+/// What `weft stat` says of a process.
+pub fn stat(pid: u32) -> Value {
+    serde_json::from_str::<Vec<Value>>(&sh(&format!("weft stat --json {pid}")).text).unwrap().remove(0)
+}
+
+/// One of a process's counters, over all its engines.
+pub fn counter(pid: u32, name: &str) -> u64 {
+    stat(pid)["engines"].as_array().unwrap().iter().map(|engine| engine["counters"][name].as_u64().unwrap()).sum()
 }
 
 /// Compiles `tests/programs/NAME.c` into the command `NAME`, linked with the stock libibverbs and librdmacm.

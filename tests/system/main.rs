@@ -1,4 +1,16 @@
 //! Tests of the built product, run as a user would run it. `weft_tests` is their harness.
 
+mod applications;
+mod dpdk;
+mod guest;
 mod harness;
+mod install;
 mod launcher;
+mod lifecycle;
+mod loading;
+mod local;
+mod operating;
+mod stock;
+mod switch;
+mod verbs;
+mod wire;

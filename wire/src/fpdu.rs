@@ -94,6 +94,12 @@ impl Markers {
         plain + MARKER_SIZE * plain.saturating_sub(self.first()).div_ceil(MARKER_INTERVAL - MARKER_SIZE)
     }
 
+    /// Whether an FPDU of `plain` bytes that starts here holds a marker, and ends just where the next is due.
+    pub fn fills_interval(self, plain: usize) -> bool {
+        let size = self.wire_size(plain);
+        size > plain && (usize::from(self.phase) + size).is_multiple_of(MARKER_INTERVAL)
+    }
+
     /// Where the markers of an FPDU of `wire_size` bytes lie, each with its pointer to the length field.
     fn places(self, wire_size: usize) -> impl DoubleEndedIterator<Item = (usize, u16)> + ExactSizeIterator {
         (self.first()..wire_size).step_by(MARKER_INTERVAL).map(move |at| (at, at.saturating_sub(self.leading()) as u16))

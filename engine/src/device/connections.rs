@@ -37,7 +37,8 @@ impl Device {
         let interface = match self.running.get() {
             Some(running) => &running.interface,
             None => {
-                let (addresses, gateways) = (self.addresses()?.to_vec(), self.settings.gateway.clone());
+                let addresses = self.addresses()?.to_vec();
+                let gateways = super::links::gateways(&self.settings).map_err(|error| Error(error.errno))?;
                 unstarted = Interface { mac: Mac::default(), addresses, gateways, vlan: None, mtu: 0 };
                 &unstarted
             }

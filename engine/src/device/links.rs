@@ -1,5 +1,7 @@
 //! From the settings to open links.
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 use weft_link::steering::Port;
 use weft_link::{Capture, Link, Loopback, OpenError, Sharing, dpdk, local, switch};
@@ -11,8 +13,15 @@ use crate::settings::LinkSpec;
 pub fn addresses(settings: &Settings) -> Result<Vec<IpNet>, OpenError> {
     match &settings.link {
         LinkSpec::Local => Ok(local::addresses()),
-        LinkSpec::Switch(name) => switch::addresses(name),
+        LinkSpec::Switch(name) => Ok(switch::describe(name)?.addresses),
         LinkSpec::Dpdk(_) => Ok(settings.addr.clone()),
+    }
+}
+
+pub(super) fn gateways(settings: &Settings) -> Result<Vec<IpAddr>, OpenError> {
+    match &settings.link {
+        LinkSpec::Switch(name) => Ok(switch::describe(name)?.routing.gateways),
+        _ => Ok(settings.gateway.clone()),
     }
 }
 

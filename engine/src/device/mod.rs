@@ -182,6 +182,14 @@ impl Device {
         Ok(self.mirror(control, stag))
     }
 
+    /// Once this returns, no engine touches the key's earlier memory.
+    pub fn reregister(&self, stag: Stag, region: Region) -> Result<()> {
+        let control = &mut *self.control();
+        control.keys.replace(stag, region)?;
+        self.mirror(control, stag);
+        Ok(())
+    }
+
     pub fn allocate_window(&self, pd: Pd, kind: WindowKind) -> Result<Stag> {
         let control = &mut *self.control();
         let stag = control.keys.allocate_window(pd, kind, || control.random.number())?;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -18,9 +18,11 @@ use crate::{CmEvent, CmObserver, ConnectionId, MAX_QPS};
 /// Enough for every queue pair to be dialled at once. One more pushes out the oldest.
 const MAX_STRANGERS: usize = MAX_QPS;
 
-/// For so long after a listener has gone, SYNs for its port are dropped and not refused. perftest closes its listener
-/// and opens another, and a peer this fast would land in between.
-const GRACE: Duration = Duration::from_millis(250);
+/// Some servers close their listener after a first connection and open another, and a client this fast would land in
+/// between. So while that connection lasts, a SYN for the port is dropped and not refused, for up to this long.
+const GRACE: Duration = Duration::from_secs(3);
+/// The client's side of the same, for servers that are not weft: this many SYNs, or 1.6 s, may be refused unheeded.
+const HOPEFUL_SYNS: u8 = 9;
 
 pub(crate) struct Listener {
     pub scope: Scope,
@@ -44,7 +46,10 @@ impl Drop for Seat {
 #[derive(Default)]
 pub(crate) struct Lobby {
     listeners: HashMap<u16, Vec<Arc<Listener>>>,
-    closed: VecDeque<(u16, Instant)>,
+    /// Ports that have lost their listener, each with the lease that its connections hold.
+    closed: VecDeque<(u16, Weak<Lease>, Instant)>,
+    /// The last outgoing connection to come about.
+    pub(super) latest_call: Option<ConnectionId>,
     strangers: BTreeSet<ConnectionId>,
     /// Those whose request has come and found the backlog full.
     queued: BTreeSet<ConnectionId>,
@@ -62,8 +67,12 @@ impl Lobby {
         if listeners.is_empty() {
             self.listeners.remove(&port);
         }
-        self.closed.retain(|&(other, until)| other != port && until > now);
-        self.closed.push_back((port, now + GRACE));
+        self.closed.retain(|(other, lease, until)| *other != port && lease.strong_count() > 0 && *until > now);
+        self.closed.push_back((port, Arc::downgrade(&listener.lease), now + GRACE));
+    }
+
+    fn may_listen_again(&self, port: u16, now: Instant) -> bool {
+        self.closed.iter().any(|(other, lease, until)| *other == port && lease.strong_count() > 0 && *until > now)
     }
 
     fn find(&self, address: IpAddr, port: u16) -> Option<&Arc<Listener>> {
@@ -90,8 +99,7 @@ impl Stack {
         }
         let Some(listener) = self.lobby.find(local, local_port).filter(|_| segment.is_opening()).cloned() else {
             self.cx.counters.drop(Dropped::NoConnection);
-            let in_grace = self.lobby.closed.iter().any(|&(port, until)| port == local_port && until > self.cx.now);
-            if !(in_grace && segment.is_opening()) {
+            if !(segment.is_opening() && self.lobby.may_listen_again(local_port, self.cx.now)) {
                 self.cx.send_frame(|frame| self.interface.refuse(segment, frame));
             }
             return;
@@ -112,6 +120,15 @@ impl Stack {
             Some(id) => _ = self.lobby.strangers.insert(id),
             None => self.cx.counters.drop(Dropped::NoMemory),
         }
+    }
+
+    /// Whether a session is dialling a server that may be between two listeners.
+    pub(super) fn is_hopeful(&self, index: usize) -> bool {
+        let tcp = &self.sessions[index].tcp;
+        let earlier = self.lobby.latest_call.and_then(|id| self.find(id)).map(|index| &self.sessions[index]);
+        tcp.unanswered_syns().is_some_and(|count| count < HOPEFUL_SYNS)
+            && earlier
+                .is_some_and(|earlier| earlier.is_streaming && earlier.tcp.tuple().ends().1 == tcp.tuple().ends().1)
     }
 
     /// Tells the listener's program of a request, or queues it until the backlog has room.

@@ -7,6 +7,7 @@ use weft_link::{Incoming, Instant, Sharing};
 use weft_rdmap::Fault;
 use weft_tcp::{Arrival, Connection, Dropped, Segment, State};
 use weft_wire::Mac;
+use weft_wire::tcp::Flags;
 
 use super::{Marks, Parting, Stack};
 use crate::qp::QpInner;
@@ -68,6 +69,9 @@ impl Stack {
             return self.cx.counters.drop(Dropped::Checksum);
         }
         let Some(index) = found else { return self.greet(segment) };
+        if segment.header.flags.contains(Flags::RST) && self.is_hopeful(index) {
+            return;
+        }
         let state = self.sessions[index].tcp.state();
         // RFC 9293 §3.6.1: a new connection may take the place of one in TIME-WAIT.
         if state == State::Closed || state == State::TimeWait && segment.is_opening() {

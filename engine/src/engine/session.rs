@@ -177,7 +177,7 @@ impl Stack {
         }
     }
 
-    fn find(&self, id: ConnectionId) -> Option<usize> {
+    pub(super) fn find(&self, id: ConnectionId) -> Option<usize> {
         self.sessions.get(id.index).filter(|session| session.id == id).map(|_| id.index)
     }
 
@@ -319,6 +319,9 @@ impl Stack {
         qp.pair.receive(&self.keys, early, session.tcp.statistics().bytes_in - early.len() as u64, false, now);
         if is_initiator && opcodes != Opcodes::Weft {
             session.quiet_until = now + self.settings.first_fpdu_delay;
+        }
+        if is_initiator {
+            self.lobby.latest_call = Some(session.id);
         }
         session.is_streaming = true;
         session.marks |= Marks::WORK;

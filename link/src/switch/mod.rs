@@ -7,15 +7,15 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use control::Control;
-use ipnet::IpNet;
+
 use protocol::{BUFFERS, Request};
 
 use crate::shm::{Mapping, Pool, PrivateFd, Receiver, Sender, Shared};
 use crate::{BURST, Checksum, Frame, Incoming, Instant, Link, LinkEvent, LinkInfo, OpenError, Outgoing, Sharing};
 
-/// The addresses of a running switch.
-pub fn addresses(name: &str) -> Result<Vec<IpNet>, OpenError> {
-    Ok(Control::dial(name, Request::Describe)?.1.addresses)
+/// The port of a running switch.
+pub fn describe(name: &str) -> Result<protocol::Description, OpenError> {
+    Ok(Control::dial(name, Request::Describe)?.1)
 }
 
 /// Attaches to a running switch.

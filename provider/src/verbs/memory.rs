@@ -67,13 +67,14 @@ pub struct Region {
 
 object!(Region: PublicRegion, as ibv_mr);
 
-fn make_key(
-    domain: Ref<Domain>,
-    start: *mut c_void,
-    len: usize,
-    base: u64,
-    access: u32,
-) -> Result<(PublicRegion, Key)> {
+impl PublicRegion {
+    fn new(domain: Ref<Domain>, addr: *mut c_void, length: usize, access: u32, Stag(key): Stag) -> Self {
+        let (context, pd) = (domain.context.as_ptr(), domain.as_ptr());
+        Self { mr: ibv_mr { context, pd, addr, length, handle: key, lkey: key, rkey: key }, _kind: 0, access }
+    }
+}
+
+fn describe(domain: Ref<Domain>, start: *mut c_void, len: usize, base: u64, access: u32) -> Result<weft_rdmap::Region> {
     if access & IBV_ACCESS_ON_DEMAND != 0 {
         return Err(UNSUPPORTED);
     }
@@ -88,18 +89,17 @@ fn make_key(
     // SAFETY: it is accessible now, and the manual asks programs to keep it so while it is registered.
     let memory = unsafe { Memory::new(start.cast(), len) };
     let base = if access & IBV_ACCESS_ZERO_BASED == 0 { base } else { 0 };
-    let stag = domain.device().register(weft_rdmap::Region { pd: domain.number(), memory, base, rights })?;
-    let (context, pd) = (domain.context.as_ptr(), domain.as_ptr());
-    let mr = ibv_mr { context, pd, addr: start, length: len, handle: stag.0, lkey: stag.0, rkey: stag.0 };
-    Ok((PublicRegion { mr, _kind: 0, access }, Key::new(stag, base, domain)))
+    Ok(weft_rdmap::Region { pd: domain.number(), memory, base, rights })
 }
 
 pub fn register(domain: Ref<Domain>, start: *mut c_void, len: usize, base: u64, access: u32) -> Result<Ref<Region>> {
-    let (public, key) = make_key(domain, start, len, base, access)?;
+    let region = describe(domain, start, len, base, access)?;
+    let key = Key::new(domain.device().register(region)?, region.base, domain);
+    let public = PublicRegion::new(domain, start, len, access, key.stag);
     Ok(Ref::new(domain.process(), public, Region { key: Mutex::new(key) }))
 }
 
-/// The region gets a new key. After any failure it stays as it was.
+/// The region keeps its key. After any failure it stays as it was.
 pub fn reregister(
     mr: *mut ibv_mr,
     changes: c_int,
@@ -126,10 +126,10 @@ pub fn reregister(
             false => (old.addr, old.length, key.base),
         };
         let access = if has(IBV_REREG_MR_CHANGE_ACCESS) { access } else { old_access };
-        let (new, new_key) = make_key(domain, start, len, base, access)?;
-        key.remove().inspect_err(|_| _ = new_key.remove())?;
-        *key = new_key;
-        region.public(|public| *public = new);
+        let new = describe(domain, start, len, base, access)?;
+        domain.device().reregister(key.stag, new)?;
+        (key.base, key.domain) = (new.base, domain.hold());
+        region.public(|public| *public = PublicRegion::new(domain, start, len, access, key.stag));
         Ok(())
     });
     Ok(replaced.map_or(IBV_REREG_MR_ERR_CMD, |()| 0))

@@ -68,6 +68,8 @@ pub fn create(domain: Ref<Domain>, wanted: &mut ibv_qp_init_attr) -> Result<Ref<
         signal_all,
         observer: events.observer(),
     })?;
+    // iWARP starts a queue pair in its idle state, which Linux's drivers report as this.
+    domain.device().modify_qp(&engine, &Change { state: Some(State::Init), ..Change::default() })?;
     lock(&context.qps).insert(engine.qpn(), engine.clone());
     let qp_base = ibv_qp {
         context: context.as_ptr(),

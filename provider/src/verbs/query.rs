@@ -24,6 +24,8 @@ pub fn device(context: Ref<Context>, out: &mut ibv_device_attr) -> Result<()> {
         sys_image_guid: guid,
         max_mr_size: isize::MAX as u64,
         page_size_cap: !0xfff,
+        // A locally administered identifier, which is no vendor's.
+        vendor_id: 0x02_7766,
         // "wf". perftest picks features by this number, and has no such part in its table.
         vendor_part_id: 0x7766,
         device_cap_flags: IBV_DEVICE_CURR_QP_STATE_MOD
@@ -89,7 +91,8 @@ pub fn port_ex(context: Ref<Context>, port: u8, out: *mut ibv_port_attr, size: u
         phys_state,
         max_mtu: IBV_MTU_4096,
         active_mtu: active_mtu(device.settings()),
-        gid_tbl_len: device.addresses()?.len() as c_int,
+        // Programs expect a table with room to spare, as RoCE's has.
+        gid_tbl_len: device.addresses()?.len() as c_int + 1,
         port_cap_flags: IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
         max_msg_sz: limits::MESSAGE,
         pkey_tbl_len: 1,
@@ -127,7 +130,8 @@ pub fn address(context: Ref<Context>, index: usize) -> Result<IpAddr> {
 
 fn entry(context: Ref<Context>, port_num: u32, gid_index: u32) -> Result<ibv_gid_entry> {
     check_port(port_num)?;
-    let gid = to_gid(address(context, gid_index as usize)?);
+    let is_spare = gid_index as usize == context.device().addresses()?.len();
+    let gid = if is_spare { ibv_gid::default() } else { to_gid(address(context, gid_index as usize)?) };
     Ok(ibv_gid_entry { gid, gid_index, port_num, gid_type: IBV_GID_TYPE_IB, ndev_ifindex: 0 })
 }
 
@@ -148,8 +152,9 @@ pub fn gid_entry(
     size: usize,
 ) -> Result<()> {
     require(flags == 0, "unknown flags")?;
+    let entry = Some(entry(context, port, index)?).filter(|entry| entry.gid.raw != [0; 16]);
     // SAFETY: the caller states the size of its structure.
-    unsafe { fill(out, size, &entry(context, port, index)?) }
+    unsafe { fill(out, size, &entry.ok_or(Error(libc::ENODATA))?) }
 }
 
 pub fn gid_table(

@@ -183,6 +183,11 @@ impl Connection {
         is_doubtful
     }
 
+    /// How many SYNs have gone out, while it is dialling.
+    pub fn unanswered_syns(&self) -> Option<u8> {
+        (self.state == State::SynSent).then_some(self.clock.expiries.saturating_add(1))
+    }
+
     /// The way to the peer has opened, so whatever has backed off is tried again at once.
     pub fn hurry(&mut self, cx: &Context) {
         match self.state {

@@ -25,6 +25,28 @@ fn nobody_listening_is_a_reset_and_nobody_there_is_unreachable() {
 }
 
 #[test]
+fn a_client_waits_for_its_server_to_listen_again_but_not_for_ever() {
+    // After four seconds the server refuses, as another vendor's would at once.
+    for (pause, returns) in [(0, true), (4, true), (4, false)] {
+        let (world, a, b) = two_hosts(Settings::default());
+        let (binding, requests) = b.listen(1);
+        let (mut first, mut accepted, mut second) = (End::new(&a, 8), End::new(&b, 8), End::new(&a, 8));
+        first.dial(b.address);
+        accepted.accept(world.wait_for("the request", || requests.take()).connection).unwrap();
+        b.device.unbind(binding);
+        world.run_for(seconds(pause) + millis(1));
+        second.dial(b.address);
+        world.run_for(millis(if pause == 0 { 2500 } else { 1000 }));
+        if returns {
+            let (_binding, requests) = b.listen(1);
+            world.wait_for("the second request", || requests.take());
+        } else {
+            assert_eq!(world.next_event(&second.events), Event::Failed(Failure::Reset));
+        }
+    }
+}
+
+#[test]
 fn private_data_of_every_size_survives_request_reply_and_reject() {
     let (world, a, b) = two_hosts(Settings::default());
     let (_binding, requests) = b.listen(1);

@@ -1,0 +1,44 @@
+//! The second mode: the same benchmark inside a QEMU guest, whose kernel has siw and rxe.
+
+use std::env;
+use std::path::{self, Path};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::rig::shell;
+use crate::trials::SERVER;
+
+const INSIDE: &str = "BENCH_IN_GUEST";
+/// rxe's address. rdma_cm picks a device by its address, so it cannot be siw's.
+pub const ROCE: &str = "198.18.1.1";
+
+pub fn is_inside() -> bool {
+    env::var_os(INSIDE).is_some()
+}
+
+/// Runs this command again in the guest.
+pub fn boot(out: &Path) -> Result<()> {
+    let (own, here) = (env::current_exe()?, env::current_dir()?);
+    let script =
+        here.ancestors().chain(own.ancestors()).map(|root| root.join("scripts/guest")).find(|path| path.is_file());
+    let script = script.context("the guest is booted by scripts/guest; run this in a checkout of weft")?;
+    let words = [own.display().to_string()].into_iter().chain(env::args().skip(1));
+    let quoted: Vec<_> = words.map(|word| format!("'{}'", word.replace('\'', r"'\''"))).collect();
+    let mut guest = Command::new(script);
+    guest
+        .args(["--timeout", "7200", "--out"])
+        .arg(path::absolute(out)?)
+        .arg(format!("{INSIDE}=1 {}", quoted.join(" ")));
+    ensure!(guest.status()?.success(), "the benchmark failed in the guest");
+    Ok(())
+}
+
+/// Each device talks to its own address, so its traffic stays in the kernel.
+pub fn add_devices() -> Result<()> {
+    shell(&format!(
+        "modprobe -a dummy siw rdma_rxe; echo 1 >/sys/module/siw/parameters/mpa_crc_required
+         ip link add d0 mtu 9000 up type dummy; ip addr add {SERVER}/24 dev d0; rdma link add siw0 type siw netdev d0
+         ip link add d1 mtu 9000 up type dummy; ip addr add {ROCE}/24 dev d1; rdma link add rxe0 type rxe netdev d1"
+    ))
+}

@@ -1,0 +1,155 @@
+//! `weft-bench`: runs weft, the raw link and the peers in interleaved rounds, and compares their medians.
+//!
+//! `trials` lists what is run, `rig` runs it, `results` sorts the samples, and `report` and `plot` show them. Some
+//! trials run this program again, as one of the `workers`.
+
+mod guest;
+mod plot;
+mod readers;
+mod report;
+mod results;
+mod rig;
+mod trials;
+mod workers;
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use results::Results;
+use rig::Rig;
+use trials::{Contender, Trial};
+
+const EXAMPLES: &str = "\
+It needs two idle cores. All traffic stays in a network namespace of its own.
+
+Examples:
+  weft-bench
+  weft-bench speed --rounds 9 --only raw,memif,tcp
+  weft-bench guest";
+
+/// Measure weft beside its ceiling and its peers
+#[derive(Parser)]
+#[command(name = "weft-bench", version, after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
+struct Cli {
+    /// What to measure
+    #[arg(default_values = ["speed", "sizes", "scale"])]
+    parts: Vec<Part>,
+
+    /// How many times to run everything
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    rounds: u32,
+
+    /// One short round, which shows only that everything runs
+    #[arg(long, conflicts_with = "rounds")]
+    quick: bool,
+
+    /// Run only these contenders
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Contender>,
+
+    /// Run only the work whose name holds this text
+    #[arg(long, value_name = "TEXT")]
+    work: Option<String>,
+
+    /// The server's CPU and the client's [default: the first two]
+    #[arg(long, value_delimiter = ',')]
+    cpus: Vec<usize>,
+
+    /// Where to write results.json and the plots
+    #[arg(long, value_name = "DIR", default_value = "bench-results")]
+    out: PathBuf,
+
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    /// Bandwidth, latency and message rate
+    Speed,
+    /// Bandwidth and latency against message size, with plots
+    Sizes,
+    /// Many connections, two engines, registration and the switch
+    Scale,
+    /// weft, siw and rxe in an emulated guest; needs a checkout
+    Guest,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Worker(workers::Worker),
+    /// Write the man page into a directory
+    #[command(hide = true)]
+    Man { directory: PathBuf },
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let result = match &cli.command {
+        Some(Command::Worker(worker)) => worker.run(),
+        Some(Command::Man { directory }) => clap_mangen::generate_to(Cli::command(), directory).map_err(Into::into),
+        None => run(&cli),
+    };
+    result.inspect_err(|error| eprintln!("weft-bench: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn run(cli: &Cli) -> Result<()> {
+    fs::create_dir_all(&cli.out).with_context(|| format!("cannot make {}; give another --out", cli.out.display()))?;
+    let is_emulated = cli.parts.contains(&Part::Guest);
+    ensure!(!is_emulated || cli.parts.len() == 1, "the guest's figures stand alone; run `weft-bench guest` by itself");
+    match is_emulated {
+        true if !guest::is_inside() => return guest::boot(&cli.out),
+        true => guest::add_devices()?,
+        false => rig::isolate()?,
+    }
+    let rig = Rig::new(&cli.cpus)?;
+    let mut trials = trials::list(&cli.parts, if cli.quick { 0.02 } else { 1.0 });
+    trials.retain(|trial| cli.only.is_empty() || cli.only.contains(&trial.contender));
+    trials.retain(|trial| cli.work.as_ref().is_none_or(|text| trial.work.contains(text)));
+    if !rig.may_load_programs() && trials.iter().any(|trial| trial.contender == Contender::Xdp) {
+        eprintln!("weft-bench: AF_XDP is left out, because it needs root");
+        trials.retain(|trial| trial.contender != Contender::Xdp);
+    }
+    ensure!(!trials.is_empty(), "--only and --work leave nothing to run");
+    trials.iter().try_for_each(|trial| rig::check_installed(trial.contender))?;
+
+    let rounds = if cli.quick { 1 } else { cli.rounds };
+    let results = measure(&rig, &trials, rounds, is_emulated)?;
+    print!("{}", report::render(&results));
+    fs::write(cli.out.join("results.json"), serde_json::to_string_pretty(&results)?)?;
+    plot::draw_all(&results, &cli.out)?;
+    println!("The figures are also in {}.", cli.out.display());
+    Ok(())
+}
+
+/// Runs each trial between two short runs of the raw link, which tell whether the cores shared a cache meanwhile.
+fn measure(rig: &Rig, trials: &[Trial], rounds: u32, is_emulated: bool) -> Result<Results> {
+    let progress = ProgressBar::new(u64::from(rounds) * trials.len() as u64);
+    progress.set_style(ProgressStyle::with_template("{bar:30} {pos}/{len}, {eta} left: {msg}")?);
+    let gauge = || if is_emulated { Ok(1.0) } else { rig.run(&trials::gauge()).map(|figures| figures[0].value) };
+    let (mut samples, mut before) = (Vec::new(), gauge()?);
+    for round in 1..=rounds {
+        if progress.is_hidden() {
+            eprintln!("round {round} of {rounds}");
+        }
+        for trial in trials {
+            progress.set_message(format!("{} on {}", trial.work, trial.contender.name()));
+            let (figures, after) = (rig.run(trial)?, gauge()?);
+            samples.extend(figures.into_iter().map(|figure| results::Sample {
+                trial,
+                figure,
+                gauges: [before, after],
+            }));
+            before = after;
+            progress.inc(1);
+        }
+    }
+    progress.finish_and_clear();
+    Ok(Results::new(&samples, rounds, is_emulated))
+}

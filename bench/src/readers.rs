@@ -1,0 +1,123 @@
+//! From each program's output to figures.
+
+use hdrhistogram::Histogram;
+
+use crate::trials::{Measure, Trial};
+
+#[derive(Clone, Debug, Default)]
+pub struct Figure {
+    /// Empty for the trial's own measure.
+    pub name: String,
+    pub unit: String,
+    pub value: f64,
+    /// Every message's latency in nanoseconds, where the program gives them.
+    pub latencies: Option<Histogram<u64>>,
+    /// How many cores were busy.
+    pub cores: f64,
+}
+
+pub type Reader = fn(&Trial, &str) -> Option<Vec<Figure>>;
+
+pub fn histogram() -> Histogram<u64> {
+    Histogram::new(3).expect("three digits are allowed")
+}
+
+/// The trial's measure, from the time that one message takes.
+fn timed(trial: &Trial, seconds: f64) -> Option<Vec<Figure>> {
+    let (value, unit) = match trial.measure {
+        Measure::Bandwidth => (8e-9 * f64::from(trial.size) / seconds, "Gbit/s"),
+        Measure::Rate => (1e-6 / seconds, "M/s"),
+        _ => (1e6 * seconds, "µs"),
+    };
+    value.is_normal().then(|| vec![Figure { unit: unit.into(), value, ..Figure::default() }])
+}
+
+fn median_of(trial: &Trial, latencies: Histogram<u64>) -> Option<Vec<Figure>> {
+    let mut figures = timed(trial, latencies.value_at_quantile(0.5) as f64 / 1e9)?;
+    figures[0].latencies = Some(latencies);
+    Some(figures)
+}
+
+/// The numbers in the last line that has at least `count` of them.
+fn last_row(text: &str, count: usize) -> Option<Vec<f64>> {
+    let numbers = |line: &str| line.split_whitespace().filter_map(|cell| cell.parse().ok()).collect::<Vec<_>>();
+    text.lines().rev().map(numbers).find(|row| row.len() >= count)
+}
+
+pub fn perftest(trial: &Trial, text: &str) -> Option<Vec<Figure>> {
+    if trial.measure != Measure::Latency {
+        // Mebibytes a second have the more digits for large messages, and millions of messages for small.
+        let (row, size) = (last_row(text, 5)?, f64::from(trial.size));
+        return timed(trial, if size > 1000.0 { size / (row[3] * f64::from(1 << 20)) } else { 1e-6 / row[4] });
+    }
+    let mut latencies = histogram();
+    for micros in text.lines().filter_map(|line| line.split_once(", ")?.1.parse::<f64>().ok()) {
+        latencies.record((micros * 1e3) as u64).ok()?;
+    }
+    median_of(trial, latencies)
+}
+
+pub fn qperf(trial: &Trial, text: &str) -> Option<Vec<Figure>> {
+    // Nanoseconds, or bytes a second.
+    let value = last_row(text, 1)?[0];
+    timed(trial, if trial.measure == Measure::Latency { value / 1e9 } else { f64::from(trial.size) / value })
+}
+
+pub fn ucx(trial: &Trial, text: &str) -> Option<Vec<Figure>> {
+    // The count, the median, two mean times, two bandwidths and two rates.
+    let row = last_row(text, 8)?;
+    timed(trial, if trial.measure == Measure::Latency { row[1] / 1e6 } else { 1.0 / row[7] })
+}
+
+pub fn libfabric(trial: &Trial, text: &str) -> Option<Vec<Figure>> {
+    timed(trial, *last_row(text, 3)?.iter().nth_back(1)? / 1e6)
+}
+
+/// The raw link's lines are `NANOSECONDS COUNT` for a latency, and otherwise `BYTES FRAMES SECONDS`.
+pub fn raw(trial: &Trial, text: &str) -> Option<Vec<Figure>> {
+    if trial.measure != Measure::Latency {
+        let [bytes, frames, seconds] = last_row(text, 3)?[..] else { return None };
+        return timed(
+            trial,
+            seconds / if trial.measure == Measure::Rate { frames } else { bytes / f64::from(trial.size) },
+        );
+    }
+    let mut latencies = histogram();
+    for (nanos, count) in text.lines().filter_map(|line| line.split_once(' ')) {
+        latencies.record_n(nanos.parse().ok()?, count.parse().ok()?).ok()?;
+    }
+    median_of(trial, latencies)
+}
+
+/// What [`crate::workers::print_figure`] wrote.
+pub fn figures(_: &Trial, text: &str) -> Option<Vec<Figure>> {
+    let figure = |line: &str| {
+        let [name, value, unit] = line.split('\t').collect::<Vec<_>>()[..] else { return None };
+        Some(Figure { name: name.into(), unit: unit.into(), value: value.parse().ok()?, ..Figure::default() })
+    };
+    Some(text.lines().filter_map(figure).collect::<Vec<_>>()).filter(|figures| !figures.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Part;
+
+    #[test]
+    fn each_programs_units_become_the_same() {
+        let trials = crate::trials::list(&[Part::Speed], 1.0);
+        for (work, text, expected) in [
+            ("ib_write_bw", " #bytes #iterations\n 65536 1000 0.00 1192.093 0.019073\n-----", 10.0),
+            ("tcp_bw", "tcp_bw:\n    bw  =  1250000000 bytes/sec\nquit:", 10.0),
+            ("tag_bw", "| # iterations |\n 1000 50.0 52.0 52.4 1190.0 1192.1 19000 19073", 10.0),
+            ("fi_pingpong", "bytes #sent\n64k 1k =1k 125m 0.10s 1250.00 52.43 0.02", 10.0),
+            ("9014-byte frames", "2500000000 277346 2.0", 10.0),
+            ("ib_send_lat", "#, usec\n1, 0.9\n2, 1.5\n3, 70\n 8 3 0.9 70 1.5", 1.5),
+            ("tcp_lat", "tcp_lat:\n    latency  =  1500 ns", 1.5),
+        ] {
+            let trial = trials.iter().find(|trial| trial.work == work).unwrap();
+            let value = (trial.reader)(trial, text).unwrap()[0].value;
+            assert!((value / expected - 1.0).abs() < 1e-3, "{work}: {value}");
+            assert!((trial.reader)(trial, "an error").is_none(), "{work}");
+        }
+    }
+}

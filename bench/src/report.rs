@@ -1,0 +1,71 @@
+//! The results as tables.
+
+use comfy_table::{CellAlignment, Table, presets};
+
+use crate::results::{Results, Row};
+use crate::trials::Measure;
+
+/// A heading, and a row's cell under it.
+type Column<'a> = (&'a str, &'a dyn Fn(&Row) -> Option<String>);
+
+/// Three significant digits, or a whole number.
+fn number(value: f64) -> String {
+    format!("{value:.*}", (2.0 - value.abs().log10().floor()).clamp(0.0, 3.0) as usize)
+}
+
+pub fn size(bytes: u32) -> String {
+    match bytes {
+        0x100000.. => format!("{} MiB", bytes >> 20),
+        0x400.. => format!("{} KiB", bytes >> 10),
+        _ => format!("{bytes} B"),
+    }
+}
+
+pub fn render(results: &Results) -> String {
+    let place = if results.emulated { "EMULATED, in a QEMU guest" } else { "both ends on one host" };
+    let mut text = format!("weft {} on {}; {place}; {} rounds\n", results.version, results.cpu, results.rounds);
+    for group in &results.groups {
+        if !results.emulated {
+            text += &format!("\n== With {}: the raw link at {:.0} Gbit/s\n", group.name, group.raw_gbits);
+        }
+        for measure in [Measure::Bandwidth, Measure::Latency, Measure::Rate, Measure::Other] {
+            let rows: Vec<_> = group.rows.iter().filter(|row| row.measure == measure && !row.plotted).collect();
+            if !rows.is_empty() {
+                text += &format!("\n{}\n", table(&rows).trim_fmt());
+            }
+        }
+    }
+    if results.unsorted > 0 {
+        text += &format!("\n{} samples are left out, because the cores moved while they ran.\n", results.unsorted);
+    }
+    text
+}
+
+fn table(rows: &[&Row]) -> Table {
+    let title = match rows[0].measure {
+        Measure::Other => "Figure".into(),
+        measure => format!("{measure:?}, {}", size(rows[0].size)),
+    };
+    let ratio = |ratio: Option<f64>| ratio.map(|ratio| format!("{}×", number(ratio)));
+    let columns: [Column; 13] = [
+        (&title, &|row| Some(row.work.clone())),
+        ("On", &|row| Some(row.contender.name().into())),
+        ("MTU", &|row| row.mtu.map(|mtu| mtu.to_string())),
+        ("Median", &|row| Some(format!("{} {}", number(row.median), row.unit))),
+        ("Range", &|row| Some(format!("{}–{}", number(row.samples[0]), number(*row.samples.last()?)))),
+        ("n", &|row| Some(row.samples.len().to_string())),
+        ("÷ raw", &|row| ratio(row.against_raw)),
+        ("÷ best peer", &|row| ratio(row.against_fastest_peer)),
+        ("99%", &|row| row.percentiles.map(|[_, tail, _]| number(tail))),
+        ("99.9%", &|row| row.percentiles.map(|[.., tail]| number(tail))),
+        ("Cores", &|row| row.cpu_ns_per_message.map(|_| format!("{:.1}", row.cores))),
+        ("CPU ns/msg", &|row| row.cpu_ns_per_message.map(number)),
+        ("CPU ns/B", &|row| row.cpu_ns_per_byte.filter(|_| row.measure == Measure::Bandwidth).map(number)),
+    ];
+    let used: Vec<_> = columns.iter().filter(|(_, cell)| rows.iter().any(|row| cell(row).is_some())).collect();
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(used.iter().map(|(heading, _)| heading));
+    table.add_rows(rows.iter().map(|row| used.iter().map(|(_, cell)| cell(row).unwrap_or_default())));
+    table.column_iter_mut().skip(2).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    table
+}

@@ -1,0 +1,177 @@
+//! From samples to medians and ratios. The fields' names are the JSON's.
+
+use serde::Serialize;
+
+use crate::readers::{Figure, histogram};
+use crate::trials::{Contender, Measure, Trial};
+
+/// If the raw link's best figure is this many times its worst, the cores have had both placements.
+const TWO_PLACEMENTS: f64 = 1.8;
+
+pub struct Sample<'a> {
+    pub trial: &'a Trial,
+    pub figure: Figure,
+    /// The raw link's Gbit/s just before, and just after.
+    pub gauges: [f64; 2],
+}
+
+#[derive(Serialize)]
+pub struct Results {
+    pub version: &'static str,
+    pub cpu: String,
+    pub emulated: bool,
+    pub rounds: u32,
+    /// The fastest first.
+    pub groups: Vec<Group>,
+    /// Samples during which the placement changed. They are in no group.
+    pub unsorted: usize,
+}
+
+#[derive(Serialize)]
+pub struct Group {
+    pub name: &'static str,
+    pub raw_gbits: f64,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    pub contender: Contender,
+    pub work: String,
+    pub measure: Measure,
+    pub size: u32,
+    pub mtu: Option<u16>,
+    pub plotted: bool,
+    pub commands: Vec<String>,
+    pub unit: String,
+    pub median: f64,
+    /// In ascending order.
+    pub samples: Vec<f64>,
+    pub cores: f64,
+    /// The 50th, 99th and 99.9th, in microseconds, over every message of every sample.
+    pub percentiles: Option<[f64; 3]>,
+    pub cpu_ns_per_message: Option<f64>,
+    pub cpu_ns_per_byte: Option<f64>,
+    pub against_raw: Option<f64>,
+    pub against_fastest_peer: Option<f64>,
+}
+
+fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+pub fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let values = sorted(values);
+    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
+}
+
+impl Results {
+    pub fn new(samples: &[Sample], rounds: u32, emulated: bool) -> Self {
+        let gauges = sorted(samples.iter().flat_map(|sample| sample.gauges));
+        // The very ends may be accidents.
+        let (slow, fast) = (gauges[gauges.len() / 20], gauges[gauges.len() - 1 - gauges.len() / 50]);
+        let divide = (slow * fast).sqrt();
+        let bands = match fast > TWO_PLACEMENTS * slow {
+            true => vec![("cores that share a cache", divide..f64::MAX), ("cores that share no cache", 0.0..divide)],
+            false => vec![("one placement of the cores", 0.0..f64::MAX)],
+        };
+        let (mut groups, mut unsorted) = (Vec::new(), samples.len());
+        for (name, band) in bands {
+            let members: Vec<_> =
+                samples.iter().filter(|it| it.gauges.iter().all(|gauge| band.contains(gauge))).collect();
+            if !members.is_empty() {
+                unsorted -= members.len();
+                let raw_gbits = median(members.iter().flat_map(|sample| sample.gauges));
+                groups.push(Group { name, raw_gbits, rows: rows(members) });
+            }
+        }
+        let cpus = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let cpu = cpus.lines().find_map(|line| line.strip_prefix("model name\t: ")).unwrap_or("an unknown CPU").into();
+        Self { version: env!("CARGO_PKG_VERSION"), cpu, emulated, rounds, groups, unsorted }
+    }
+}
+
+fn rows(mut samples: Vec<&Sample>) -> Vec<Row> {
+    let mut rows = Vec::new();
+    samples.sort_by_key(|sample| std::ptr::from_ref(sample.trial));
+    while let Some(&first) = samples.first() {
+        let is_same =
+            |other: &mut &Sample| std::ptr::eq(other.trial, first.trial) && other.figure.name == first.figure.name;
+        rows.push(row(first, &samples.extract_if(.., is_same).map(|sample| &sample.figure).collect::<Vec<_>>()));
+    }
+    for index in (0..rows.len()).filter(|&index| rows[index].measure != Measure::Other).collect::<Vec<_>>() {
+        let own = &rows[index];
+        let like =
+            rows.iter().filter(|row| (row.measure, row.size, row.plotted) == (own.measure, own.size, own.plotted));
+        let raw = like.clone().find(|row| row.contender == Contender::Raw && row.mtu == own.mtu);
+        let peers = like.filter(|row| row.contender.is_peer()).map(|row| row.median);
+        let best = peers.reduce(if own.measure == Measure::Latency { f64::min } else { f64::max });
+        let ratios = (
+            raw.filter(|_| own.contender == Contender::Memif).map(|raw| own.median / raw.median),
+            best.map(|best| own.median / best),
+        );
+        (rows[index].against_raw, rows[index].against_fastest_peer) = ratios;
+    }
+    rows
+}
+
+fn row(first: &Sample, figures: &[&Figure]) -> Row {
+    let trial = first.trial;
+    let (middle, cores) = (median(figures.iter().map(|it| it.value)), median(figures.iter().map(|it| it.cores)));
+    let mut all = histogram();
+    figures.iter().flat_map(|figure| &figure.latencies).for_each(|latencies| all += latencies);
+    let nanos = match trial.measure {
+        Measure::Bandwidth => 8.0 * f64::from(trial.size) / middle,
+        Measure::Latency => 1e3 * middle,
+        Measure::Rate => 1e3 / middle,
+        Measure::Other => 0.0,
+    };
+    let cpu = Some(cores * nanos).filter(|&cpu| cpu > 0.0);
+    Row {
+        contender: trial.contender,
+        work: if first.figure.name.is_empty() { &trial.work } else { &first.figure.name }.clone(),
+        measure: trial.measure,
+        size: trial.size,
+        mtu: trial.mtu,
+        plotted: trial.is_plotted,
+        commands: trial.commands.clone(),
+        unit: first.figure.unit.clone(),
+        median: middle,
+        samples: sorted(figures.iter().map(|figure| figure.value)),
+        cores,
+        percentiles: (!all.is_empty()).then(|| [0.5, 0.99, 0.999].map(|at| all.value_at_quantile(at) as f64 / 1e3)),
+        cpu_ns_per_message: cpu,
+        cpu_ns_per_byte: cpu.map(|cpu| cpu / f64::from(trial.size)),
+        against_raw: None,
+        against_fastest_peer: None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn samples_are_compared_only_within_their_placement() {
+        let trials = crate::trials::list(&[crate::Part::Speed], 1.0);
+        let sample = |work: &str, value, gauges| {
+            let trial = trials.iter().find(|trial| trial.work == work).unwrap();
+            Sample { trial, figure: Figure { value, ..Figure::default() }, gauges }
+        };
+        let (fast, slow) = ([120.0, 110.0], [40.0, 35.0]);
+        let mut samples = vec![sample("ib_write_bw", 1000.0, [120.0, 40.0])];
+        samples.extend([60.0, 90.0, 70.0].map(|value| sample("ib_write_bw", value, fast)));
+        samples.extend(
+            [("9014-byte frames", 140.0), ("tcp_bw", 28.0), ("tag_bw", 14.0)]
+                .map(|(work, value)| sample(work, value, fast)),
+        );
+        samples
+            .extend([("9014-byte frames", 40.0), ("ib_write_bw", 30.0)].map(|(work, value)| sample(work, value, slow)));
+        let results = Results::new(&samples, 1, false);
+        let ratios = |group: &Group| (group.rows[1].against_raw, group.rows[1].against_fastest_peer);
+        assert_eq!(results.groups.iter().map(ratios).collect::<Vec<_>>(), [(Some(0.5), Some(2.5)), (Some(0.75), None)]);
+        assert_eq!(results.unsorted, 1);
+    }
+}

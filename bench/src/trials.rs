@@ -1,0 +1,263 @@
+//! Everything that the benchmark runs, as the commands that a person would type.
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+use crate::Part;
+use crate::guest::ROCE;
+use crate::readers::{self, Reader};
+
+pub const SERVER: &str = "198.18.0.1";
+const CLIENT: &str = "198.18.0.2";
+const BULK: u32 = 64 << 10;
+const SIZES: [u32; 7] = [8, 64, 512, 4 << 10, 16 << 10, 128 << 10, 1 << 20];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Contender {
+    /// The memif link with one copy each way, and no protocol
+    Raw,
+    /// weft over DPDK memif
+    Memif,
+    /// weft over its local link
+    Local,
+    /// weft over AF_XDP on a veth pair
+    Xdp,
+    /// weft through `weft switch`
+    Switch,
+    /// The kernel's TCP, by qperf
+    Tcp,
+    /// UCX over TCP
+    Ucx,
+    /// libfabric over TCP
+    Libfabric,
+    /// Linux's software iWARP, in the guest
+    Siw,
+    /// Linux's software RoCE, in the guest
+    Rxe,
+}
+
+use Contender::*;
+
+impl Contender {
+    pub fn name(self) -> &'static str {
+        match self {
+            Raw => "raw memif",
+            Memif => "weft memif",
+            Local => "weft local",
+            Xdp => "weft AF_XDP",
+            Switch => "weft switch",
+            Tcp => "kernel TCP",
+            Ucx => "UCX TCP",
+            Libfabric => "libfabric TCP",
+            Siw => "siw",
+            Rxe => "rxe",
+        }
+    }
+
+    pub fn is_peer(self) -> bool {
+        self >= Tcp
+    }
+}
+
+/// What contenders are compared on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Measure {
+    Bandwidth,
+    Latency,
+    Rate,
+    /// A worker's own figures.
+    Other,
+}
+
+use Measure::*;
+
+#[derive(Clone)]
+pub struct Trial {
+    pub contender: Contender,
+    pub work: String,
+    pub measure: Measure,
+    pub size: u32,
+    /// For the contenders to which it applies.
+    pub mtu: Option<u16>,
+    pub is_plotted: bool,
+    /// Started in order, each once the one before it is ready. The last is the client, whose output is read.
+    pub commands: Vec<String>,
+    pub reader: Reader,
+}
+
+fn trial(contender: Contender, work: &str, measure: Measure, size: u32, commands: &[String], reader: Reader) -> Trial {
+    let (work, commands) = (work.into(), commands.into());
+    Trial { contender, work, measure, size, mtu: None, is_plotted: false, commands, reader }
+}
+
+fn memif(role: &str) -> String {
+    format!("net_memif0,role={role},socket=memif")
+}
+
+/// A server and its client on one of weft's links. `@` stands for the server's address.
+fn on_link(contender: Contender, flags: &str, server: &str, client: &str) -> Vec<String> {
+    let port = |link: &str, address| format!("--link {link} --addr {address}/24 {flags}");
+    let (links, address) = match contender {
+        Local => ([flags.into(), flags.into()], "127.0.0.1"),
+        Xdp => ([port("net_af_xdp0,iface=va", SERVER), port("net_af_xdp0,iface=vb", CLIENT)], SERVER),
+        Switch => (["--link switch:bench".into(), port(&memif("client"), CLIENT)], SERVER),
+        _ => ([port(&memif("server"), SERVER), port(&memif("client"), CLIENT)], SERVER),
+    };
+    let switch = (contender == Switch).then(|| format!("weft switch --name bench {}", port(&memif("server"), SERVER)));
+    let ends = links.iter().zip([server, client]).map(|(link, program)| format!("weft run {link} -- {program}"));
+    switch.into_iter().chain(ends).map(|command| command.replace('@', address)).collect()
+}
+
+struct Menu {
+    /// Scales every count.
+    effort: f64,
+}
+
+impl Menu {
+    /// Enough messages for a fraction of a second, at this many a second or this many bytes.
+    fn count(&self, size: u32, messages: f64, bytes: f64) -> u32 {
+        ((messages.min(bytes / f64::from(size)) * self.effort) as u32).max(20)
+    }
+
+    fn perftest(&self, contender: Contender, test: &str, size: u32, mtu: u16, crc: bool) -> Trial {
+        let measure = if test.ends_with("lat") {
+            Latency
+        } else if size == 8 {
+            Rate
+        } else {
+            Bandwidth
+        };
+        let share = if matches!(contender, Xdp | Switch) { 0.2 } else { 1.0 };
+        let (count, output) = match measure {
+            Latency if test == "write_lat" || contender == Switch => (self.count(size, 2e4, 1e9), "-U"),
+            Latency => (self.count(size, 3e5 * share, 1e9), "-U"),
+            _ => (self.count(size, 5e6 * share, 3e9 * share), "-N"),
+        };
+        let command = format!("ib_{test} -R -F -s {size} -n {count} {output}");
+        let commands = match contender {
+            Siw => vec![format!("{command} -d siw0"), format!("{command} -d siw0 {SERVER}")],
+            Rxe => vec![format!("{command} -d rxe0"), format!("{command} -d rxe0 {ROCE}")],
+            _ => {
+                let flags = format!("--mtu {mtu} --crc {}", if crc { "on" } else { "off" });
+                on_link(contender, &flags, &command, &format!("{command} @"))
+            }
+        };
+        let work = format!("ib_{test}{}", if crc { "" } else { ", CRC off" });
+        let mtu = Some(mtu).filter(|_| contender != Local && !contender.is_peer());
+        Trial { mtu, ..trial(contender, &work, measure, size, &commands, readers::perftest) }
+    }
+
+    fn raw(&self, measure: Measure, mtu: u16) -> Trial {
+        let (size, frame) = if measure == Bandwidth { (BULK, mtu + 14) } else { (8, 96) };
+        let (mode, count) = match measure {
+            Latency => ("ping", self.count(1, 1e6, f64::MAX)),
+            _ => ("stream", self.count(frame.into(), 1e7, 5e9)),
+        };
+        let commands =
+            ["server", "client"].map(|role| format!("weft-bench raw {mode} {} {mtu} {frame} {count}", memif(role)));
+        Trial { mtu: Some(mtu), ..trial(Raw, &format!("{frame}-byte frames"), measure, size, &commands, readers::raw) }
+    }
+
+    fn peers(&self, measure: Measure, size: u32) -> Vec<Trial> {
+        let count = self.count(size, if measure == Latency { 4e4 } else { 1e5 }, 8e8);
+        let qperf = |test| {
+            let client = format!("qperf 127.0.0.1 -t 1 -uu -m {size} {test} quit");
+            trial(Tcp, test, measure, size, &["qperf".into(), client], readers::qperf)
+        };
+        let ucx = |test| {
+            let client = format!("ucx_perftest 127.0.0.1 -t {test} -s {size} -n {count} -w 100 -f");
+            trial(Ucx, test, measure, size, &["ucx_perftest".into(), client], readers::ucx)
+        };
+        let server = format!("fi_pingpong -p tcp -e msg -d lo -S {size} -I {}", count / 2);
+        let commands = [server.clone(), format!("{server} 127.0.0.1")];
+        let libfabric = trial(Libfabric, "fi_pingpong", measure, size, &commands, readers::libfabric);
+        match measure {
+            Latency => vec![qperf("tcp_lat"), ucx("tag_lat"), libfabric],
+            Rate => vec![ucx("tag_bw"), ucx("ucp_put_bw")],
+            _ => vec![qperf("tcp_bw"), ucx("tag_bw"), ucx("ucp_put_bw"), libfabric],
+        }
+    }
+
+    /// perftest does not look at its data, so the same settings also carry data that is checked.
+    fn verify(&self, contender: Contender, mtu: u16) -> Trial {
+        self.probe(contender, &format!("--mtu {mtu}"), "verify")
+    }
+
+    fn probe(&self, contender: Contender, flags: &str, name: &str) -> Trial {
+        let [server, client] = ["--server", ""].map(|role| format!("weft-bench probe {name} @ {} {role}", self.effort));
+        trial(contender, name, Other, 0, &on_link(contender, flags, &server, &client), readers::figures)
+    }
+
+    fn speed(&self) -> Vec<Trial> {
+        let mut trials = Vec::new();
+        for mtu in [9000, 1500] {
+            trials.push(self.raw(Bandwidth, mtu));
+            trials.extend(["write_bw", "read_bw", "send_bw"].map(|test| self.perftest(Memif, test, BULK, mtu, true)));
+            trials.extend([self.perftest(Memif, "write_bw", BULK, mtu, false), self.verify(Memif, mtu)]);
+        }
+        trials.extend([Local, Xdp, Switch].map(|link| self.perftest(link, "write_bw", BULK, 1500, true)));
+        trials.extend([Local, Xdp, Switch].map(|link| self.verify(link, 1500)));
+        trials.extend(self.peers(Bandwidth, BULK));
+
+        trials.extend([self.raw(Latency, 1500), self.perftest(Memif, "send_lat", 8, 1500, false)]);
+        trials.extend([Memif, Local, Xdp, Switch].map(|link| self.perftest(link, "send_lat", 8, 1500, true)));
+        trials.extend([Memif, Local].map(|link| self.perftest(link, "write_lat", 8, 1500, true)));
+        trials.extend(self.peers(Latency, 8));
+
+        trials.push(self.raw(Rate, 1500));
+        trials.extend([Memif, Local, Xdp].map(|link| self.perftest(link, "write_bw", 8, 1500, true)));
+        trials.extend(self.peers(Rate, 8));
+        trials
+    }
+
+    fn sizes(&self) -> Vec<Trial> {
+        let (menu, mut trials) = (Self { effort: self.effort / 3.0 }, Vec::new());
+        for size in SIZES {
+            for (measure, test) in [(Bandwidth, "write_bw"), (Latency, "send_lat")] {
+                let weft = [Memif, Local].map(|link| Trial { measure, ..menu.perftest(link, test, size, 9000, true) });
+                trials.extend(
+                    weft.into_iter().chain(menu.peers(measure, size)).filter(|trial| trial.work != "ucp_put_bw"),
+                );
+            }
+        }
+        trials.into_iter().map(|trial| Trial { is_plotted: true, ..trial }).collect()
+    }
+
+    fn scale(&self) -> Vec<Trial> {
+        let mut trials =
+            ["idle", "busy", "churn", "mixed", "register"].map(|name| self.probe(Memif, "--mtu 9000", name)).to_vec();
+        trials.extend([self.probe(Memif, "", "asleep"), self.probe(Local, "", "asleep")]);
+        let engines = [format!("weft-bench engines {}", self.effort)];
+        let switch = format!("weft switch --name bench --link net_null0,no-rx=1 --addr {SERVER}/24");
+        let switch = [switch, format!("weft-bench through-switch bench {}", self.count(1, 2e6, f64::MAX))];
+        trials.push(trial(Local, "engines", Other, 0, &engines, readers::figures));
+        trials.push(trial(Switch, "forwarding", Other, 0, &switch, readers::figures));
+        trials
+    }
+
+    fn guest(&self) -> Vec<Trial> {
+        let menu = Self { effort: self.effort / 300.0 };
+        let tests = [("write_bw", BULK), ("read_bw", BULK), ("send_lat", 8), ("write_bw", 8)].into_iter();
+        tests
+            .flat_map(|(test, size)| [Memif, Local, Siw, Rxe].map(|who| menu.perftest(who, test, size, 9000, true)))
+            .collect()
+    }
+}
+
+pub fn list(parts: &[Part], effort: f64) -> Vec<Trial> {
+    let menu = Menu { effort };
+    let trials = parts.iter().flat_map(|part| match part {
+        Part::Speed => menu.speed(),
+        Part::Sizes => menu.sizes(),
+        Part::Scale => menu.scale(),
+        Part::Guest => menu.guest(),
+    });
+    trials.collect()
+}
+
+/// A short run of the raw link.
+pub fn gauge() -> Trial {
+    Menu { effort: 0.05 }.raw(Bandwidth, 9000)
+}

@@ -1,0 +1,144 @@
+//! How engines add up: one device with two, each on a link that only turns its frames around, and a thread for each.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use weft_engine::{BindOptions, Chance, Change, Clock, Depths, Device, Event, Greeting, Offer, Qp, Settings};
+use weft_link::steering::{Port, Rss};
+use weft_link::{Frame, HeapPool, Incoming, Link, LinkInfo, Outgoing, Sharing};
+use weft_rdmap::{
+    Access, Capacity, CompletionQueue, Data, Memory, Operation, Pd, QpConfig, Region, SendFlags, SendRequest, Sge,
+    Stag, State, Status,
+};
+
+use super::print_figure;
+use crate::results::median;
+
+const MTU: u16 = 9000;
+const MESSAGE: usize = 64 << 10;
+const DEPTH: u32 = 2;
+
+/// A link to nowhere. The engine itself turns around the frames for its own address.
+struct Void(LinkInfo, HeapPool);
+
+impl Link for Void {
+    fn info(&self) -> &LinkInfo {
+        &self.0
+    }
+
+    fn allocate(&mut self, frames: &mut Vec<Frame>, count: usize) {
+        self.1.allocate(frames, count);
+    }
+
+    fn release(&mut self, frames: &mut Vec<Frame>) {
+        self.1.release(frames);
+    }
+
+    fn transmit(&mut self, frames: &[Outgoing]) -> usize {
+        frames.len()
+    }
+
+    fn receive(&mut self) -> &[Incoming] {
+        &[]
+    }
+}
+
+/// A connection with both ends on one engine, and memory of its own.
+struct Lane {
+    engine: usize,
+    qp: Arc<Qp>,
+    cq: Arc<CompletionQueue>,
+    key: Stag,
+}
+
+fn create_qp(device: &Arc<Device>) -> Result<(Arc<Qp>, Arc<CompletionQueue>, Offer)> {
+    let (observer, capacity) =
+        (Arc::new(|_| {}), Capacity { sends: DEPTH, receives: 0, send_sges: 1, receive_sges: 1, inline: 0 });
+    let cq = CompletionQueue::new(DEPTH, observer.clone()).map_err(weft_engine::Error::from)?;
+    let (send_cq, receive_cq) = (cq.clone(), cq.clone());
+    let qp = device.create_qp(QpConfig {
+        pd: Pd(1),
+        capacity,
+        send_cq,
+        receive_cq,
+        srq: None,
+        signal_all: true,
+        observer,
+    })?;
+    device.modify_qp(&qp, &Change { state: Some(State::Init), ..Change::default() })?;
+    let greeting = Greeting { depths: Depths { ird: 1, ord: 1 }, private_data: Vec::new() };
+    Ok((qp.clone(), cq, Offer { qpn: qp.qpn(), greeting, rnr_retry: 7 }))
+}
+
+fn connect(device: &Arc<Device>, server: SocketAddr) -> Result<Vec<Lane>> {
+    let (sender, events) = mpsc::channel();
+    let observer: weft_engine::CmObserver = Arc::new(move |event| drop(sender.send(event)));
+    let mut listener = device.bind(server, BindOptions::default())?;
+    device.listen(&mut listener, 0, None, observer.clone())?;
+    let lane = || {
+        let (qp, cq, offer) = create_qp(device)?;
+        // Each new source port lands on the next engine.
+        let binding =
+            device.bind((server.ip(), 0).into(), BindOptions { toward: Some(server), ..Default::default() })?;
+        let connection = device.connect(&binding, server, None, offer, observer.clone())?;
+        loop {
+            device.turn(connection.engine());
+            match events.try_recv().map(|news| (news.connection, news.event)) {
+                Ok((request, Event::Request(_))) => device.accept(request, create_qp(device)?.2, Arc::new(|_| {}))?,
+                Ok((_, event)) => break ensure!(matches!(event, Event::Established(_)), "no connection: {event:?}"),
+                Err(_) => {}
+            }
+        }
+        let bytes = vec![1; 2 * MESSAGE].leak();
+        // SAFETY: the bytes are leaked, and used by nothing else.
+        let memory = unsafe { Memory::new(bytes.as_mut_ptr(), bytes.len()) };
+        let key = device.register(Region { pd: Pd(1), memory, base: 0, rights: Access::all() })?;
+        Ok(Lane { engine: connection.engine(), qp, cq, key })
+    };
+    [lane(), lane()].into_iter().collect()
+}
+
+/// Returns Gbit/s.
+fn stream(device: &Device, lane: &Lane, time: Duration) -> f64 {
+    let operation = Operation::Write { key: lane.key, address: MESSAGE as u64, immediate: None };
+    let data = Data::Registered(&[Sge { address: 0, len: MESSAGE as u32, key: lane.key }]);
+    let request = SendRequest { id: 0, operation, flags: SendFlags::SIGNALED, data };
+    let (start, mut done) = (Instant::now(), 0);
+    while start.elapsed() < time {
+        device.post_sends(&lane.qp, |sends| while sends.post(&request).is_ok() {});
+        device.turn(lane.engine);
+        done += lane.cq.poll(DEPTH as usize, |completion| assert_eq!(completion.status, Status::Success));
+    }
+    8e-9 * (done * MESSAGE) as f64 / start.elapsed().as_secs_f64()
+}
+
+pub fn run(effort: f64) -> Result<()> {
+    let settings = Settings { addr: vec!["198.18.0.1/24".parse()?], mtu: MTU, ..Settings::default() };
+    let (addresses, routing, checksums_ipv4, checksums_ipv6) = Default::default();
+    let (mac, sharing, buffers) = ([2; 6], Sharing::Owned, 1024);
+    let info = LinkInfo { mac, mtu: MTU, addresses, routing, sharing, buffers, checksums_ipv4, checksums_ipv6 };
+    let links = [(); 2].map(|()| Box::new(Void(info.clone(), HeapPool::new(MTU, buffers))) as _).into();
+    let server = SocketAddr::new(settings.addr[0].addr(), 7000);
+    let port = Port { links, rss: Some(Rss::software(2)) };
+    let device = Device::manual(settings, port, 2, Clock::System, Chance::unpredictable())?;
+    let (lanes, cpus) = (connect(&device, server)?, core_affinity::get_core_ids().context("no CPUs")?);
+    ensure!(lanes[0].engine != lanes[1].engine, "both connections are on one engine");
+
+    let together = |count: usize| {
+        thread::scope(|scope| {
+            let threads = lanes.iter().zip(&cpus).take(count).map(|(lane, &cpu)| {
+                let device = &device;
+                scope.spawn(move || {
+                    core_affinity::set_for_current(cpu);
+                    stream(device, lane, Duration::from_secs_f64(0.1 * effort))
+                })
+            });
+            threads.collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap_or(f64::NAN)).sum::<f64>()
+        })
+    };
+    print_figure("Two engines against one", median((0..5).map(|_| together(2) / together(1))), "×");
+    Ok(())
+}

@@ -1,0 +1,44 @@
+//! What the benchmark runs of itself, where no stock program measures the thing.
+
+mod engines;
+mod probes;
+mod raw;
+mod switch;
+mod verbs;
+
+use std::net::Ipv4Addr;
+
+use anyhow::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Worker {
+    #[command(hide = true)]
+    Raw(raw::Args),
+    #[command(hide = true)]
+    Probe {
+        name: probes::Probe,
+        address: Ipv4Addr,
+        effort: f64,
+        #[arg(long)]
+        server: bool,
+    },
+    #[command(hide = true)]
+    Engines { effort: f64 },
+    #[command(hide = true)]
+    ThroughSwitch { name: String, count: u32 },
+}
+
+impl Worker {
+    pub fn run(&self) -> Result<()> {
+        match self {
+            Self::Raw(args) => raw::run(args),
+            Self::Probe { name, address, effort, server } => probes::run(*name, *address, *effort, *server),
+            Self::Engines { effort } => engines::run(*effort),
+            Self::ThroughSwitch { name, count } => switch::run(name, *count),
+        }
+    }
+}
+
+pub fn print_figure(name: &str, value: f64, unit: &str) {
+    println!("{name}\t{value}\t{unit}");
+}

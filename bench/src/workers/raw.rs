@@ -1,0 +1,121 @@
+//! The ceiling: a DPDK link with no protocol, one copy into each frame and one out.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use weft_link::{Checksum, Link, LinkEvent, Outbox, dpdk};
+
+/// The data comes from a buffer of this size and goes to one, as perftest's does.
+const BUFFER: usize = 64 << 10;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Mode {
+    Stream,
+    Ping,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    mode: Mode,
+    device: String,
+    mtu: u16,
+    frame: usize,
+    count: u64,
+}
+
+struct End {
+    link: Box<dyn Link>,
+    outbox: Outbox,
+    buffer: Vec<u8>,
+    frame: usize,
+    /// Where in the buffer the next frame's data lies.
+    at: usize,
+    sent: u64,
+    received: u64,
+}
+
+impl End {
+    fn next_part(buffer: &mut [u8], at: &mut usize, len: usize) -> std::ops::Range<usize> {
+        *at = if *at + 2 * len <= buffer.len() { *at + len } else { 0 };
+        *at..*at + len
+    }
+
+    /// Sends up to `count` frames, each of which starts with its number.
+    fn send(&mut self, count: u64) {
+        for _ in 0..count {
+            let Some(mut frame) = self.outbox.take() else { break };
+            let part = Self::next_part(&mut self.buffer, &mut self.at, self.frame);
+            frame[..self.frame].copy_from_slice(&self.buffer[part]);
+            frame[..8].copy_from_slice(&self.sent.to_ne_bytes());
+            self.outbox.send(frame, self.frame, Checksum::Complete);
+            self.sent += 1;
+        }
+        self.outbox.flush(self.link.as_mut());
+    }
+
+    fn receive_until(&mut self, count: u64) -> Result<()> {
+        while self.received < count {
+            for frame in self.link.receive() {
+                let part = Self::next_part(&mut self.buffer, &mut self.at, self.frame);
+                ensure!(frame.bytes().len() == self.frame, "a frame has changed its size");
+                ensure!(frame.bytes().starts_with(&self.received.to_ne_bytes()), "a frame is lost or damaged");
+                self.buffer[part].copy_from_slice(frame.bytes());
+                self.received += 1;
+            }
+            if self.outbox.waiting() > 0 {
+                self.outbox.flush(self.link.as_mut());
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let options = dpdk::Options { device: args.device.clone(), mtu: args.mtu, queues: 1, eal: Vec::new() };
+    let mut link = dpdk::open(&options)?.links.remove(0);
+    while link.poll_event(weft_engine::now()) != Some(LinkEvent::Up) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    let (outbox, buffer) = (Outbox::new(link.as_mut()), vec![1; BUFFER]);
+    let mut end = End { link, outbox, buffer, frame: args.frame, at: 0, sent: 0, received: 0 };
+    if args.device.contains("role=server") { serve(&mut end, args) } else { call(&mut end, args) }
+}
+
+/// Says when it is ready, and then answers each frame, or the last.
+fn serve(end: &mut End, args: &Args) -> Result<()> {
+    end.send(1);
+    let step = if args.mode == Mode::Ping { 1 } else { args.count };
+    while end.received < args.count {
+        end.receive_until(end.received + step)?;
+        end.send(1);
+    }
+    // The rings go with this process.
+    while end.link.poll_event(weft_engine::now()) != Some(LinkEvent::Reset) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
+}
+
+fn call(end: &mut End, args: &Args) -> Result<()> {
+    end.receive_until(1)?;
+    let mut start = Instant::now();
+    if args.mode == Mode::Stream {
+        let burst = (BUFFER / args.frame) as u64;
+        while end.sent < args.count {
+            end.send(if end.outbox.waiting() == 0 { burst.min(args.count - end.sent) } else { 0 });
+        }
+        end.receive_until(2)?;
+        println!("{} {} {}", args.count * args.frame as u64, args.count, start.elapsed().as_secs_f64());
+        return Ok(());
+    }
+    let mut times = Vec::with_capacity(args.count as usize);
+    for _ in 0..args.count {
+        end.send(1);
+        end.receive_until(end.received + 1)?;
+        let now = Instant::now();
+        times.push((now - std::mem::replace(&mut start, now)).as_nanos() / 2);
+    }
+    times.sort_unstable();
+    times.chunk_by(|a, b| a == b).for_each(|equal| println!("{} {}", equal[0], equal.len()));
+    Ok(())
+}

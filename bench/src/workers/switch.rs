@@ -1,0 +1,52 @@
+//! What the switch costs: a process that keeps it saturated with ready-made segments.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use weft_link::{Checksum, Link, Outbox};
+use weft_wire::ip::{self, Ecn, Template};
+use weft_wire::{Mac, tcp};
+
+use super::print_figure;
+
+const PORT: u16 = 7000;
+/// Fewer than a ring holds, so that none is dropped.
+const IN_FLIGHT: u32 = 256;
+
+pub fn run(name: &str, count: u32) -> Result<()> {
+    let mut link = weft_link::switch::open(name)?;
+    link.claim_port(PORT)?;
+    let mut outbox = Outbox::new(link.as_mut());
+    for size in [96, 1514] {
+        let [outward, back] = [Mac([2; 6]), Mac(link.info().mac)].map(|to| segment(link.as_ref(), to, size));
+        let (outward, back) = (outward?, back?);
+        // Every so often a frame comes back, which shows how far the switch has come.
+        let (start, mut sent, mut confirmed) = (Instant::now(), 0, 0);
+        while confirmed < count {
+            while sent - confirmed < IN_FLIGHT
+                && let Some(mut frame) = outbox.take()
+            {
+                sent += 1;
+                frame[..size].copy_from_slice(if sent % (IN_FLIGHT / 4) == 0 { &back } else { &outward });
+                outbox.send(frame, size, Checksum::Complete);
+            }
+            outbox.flush(link.as_mut());
+            confirmed += link.receive().len() as u32 * IN_FLIGHT / 4;
+        }
+        let nanos = start.elapsed().as_nanos() as f64 / f64::from(confirmed);
+        print_figure(&format!("A {size}-byte frame from a process to the port"), nanos, "ns");
+        while confirmed + IN_FLIGHT / 4 <= sent {
+            confirmed += link.receive().len() as u32 * IN_FLIGHT / 4;
+        }
+    }
+    Ok(())
+}
+
+fn segment(link: &dyn Link, to: Mac, size: usize) -> Result<Vec<u8>> {
+    let own = link.info().addresses.first().context("the switch has no address")?.addr();
+    let ip = ip::Header { source: own, destination: own, protocol: ip::TCP, hop_limit: 64, ecn: Ecn::NotCapable };
+    let (headers, mut frame) = (Template::new(Mac(link.info().mac), to, None, &ip, 0), vec![0; size]);
+    headers.stamp(&mut frame, size - headers.size(), Ecn::NotCapable);
+    tcp::Header { source_port: PORT, destination_port: PORT, ..Default::default() }.write(&mut frame[headers.size()..]);
+    Ok(frame)
+}

@@ -1,0 +1,180 @@
+/* What a program may do to itself while weft is in it. */
+#include "common.h"
+
+static void reap(pid_t child)
+{
+	int status;
+	CHECK(child > 0 && waitpid(child, &status, 0) == child && status == 0);
+}
+
+static void talk_to_self(void)
+{
+	struct end end = lone_end(open_weft(), 8192);
+	join(&end, &end, 7);
+	fill(end.memory, 4096, 1);
+	end.peer.address += 4096;
+	perform(&end, IBV_WR_RDMA_WRITE, 0, 4096);
+	CHECK(holds(end.memory + 4096, 4096, 1));
+}
+
+CASE(fork_before_use)
+{
+	CHECK(!ibv_fork_init());
+	ibv_free_device_list(ibv_get_device_list(NULL));
+	pid_t child = fork();
+	if (!child)
+		talk_to_self(), exit(0);
+	reap(child);
+}
+
+CASE(fork_after_use)
+{
+	talk_to_self();
+	fork_before_use();
+	talk_to_self();
+}
+
+CASE(daemonise)
+{
+	ibv_free_device_list(ibv_get_device_list(NULL));
+	CHECK(!daemon(1, 1));
+	talk_to_self();
+	CHECK(creat("daemon.done", 0644) >= 0);
+}
+
+CASE(fork_with_traffic)
+{
+	struct end end = meet(1 << 20);
+	if (is_server) {
+		await_nod(&end);
+		CHECK(holds(end.memory, 1 << 20, 29));
+		return;
+	}
+	for (int round = 0; round < 30; round++) {
+		fill(end.memory, 1 << 20, round);
+		post(&end, IBV_WR_RDMA_WRITE, 0, 1 << 20);
+		pid_t child = fork();
+		if (!child && round % 3 == 0)
+			execlp("true", "true", NULL);
+		if (!child && round % 3 == 1)
+			CHECK(ibv_destroy_qp(end.qp) == EACCES);
+		if (!child)
+			exit(0);
+		complete(&end, IBV_WC_SUCCESS);
+		reap(child);
+	}
+	nod(&end);
+}
+
+/* The client sends and leaves in its own way. The server must get every message, and then the news. */
+static void leave_by(void (*leave)(int))
+{
+	struct end end = meet(100 * 1000);
+	for (int i = 0; i < 100; i++) {
+		if (is_server) {
+			post_receive(&end, 1000 * i, 1000);
+			complete(&end, IBV_WC_SUCCESS);
+			CHECK(holds(end.memory + 1000 * i, 1000, i));
+		} else {
+			fill(end.memory, 1000, i);
+			perform(&end, IBV_WR_SEND, 0, 1000);
+		}
+	}
+	if (!is_server)
+		leave(0);
+	await_event(end.id->channel, RDMA_CM_EVENT_DISCONNECTED);
+}
+
+static void become_another(int status)
+{
+	execlp("true", "true", NULL);
+	exit(!status);
+}
+
+CASE(exit_at_once)
+{
+	leave_by(exit);
+}
+
+CASE(exit_without_hooks)
+{
+	leave_by(_exit);
+}
+
+CASE(exec_at_once)
+{
+	leave_by(become_another);
+}
+
+static void ignore(int signal)
+{
+	(void)signal;
+}
+
+static struct end waiter;
+
+static void *wait_in(void *which)
+{
+	struct ibv_cq *cq;
+	struct ibv_async_event async;
+	struct rdma_cm_event *event;
+	void *unused;
+	switch ((intptr_t)which) {
+	case 0:
+		return (void *)(intptr_t)ibv_get_cq_event(waiter.channel, &cq, &unused);
+	case 1:
+		return (void *)(intptr_t)ibv_get_async_event(waiter.pd->context, &async);
+	default:
+		return (void *)(intptr_t)rdma_get_cm_event(waiter.id->channel, &event);
+	}
+}
+
+CASE(signals_and_cancellation)
+{
+	cpu_set_t before, after;
+	CHECK(!sched_getaffinity(0, sizeof(before), &before));
+	waiter = lone_end(open_weft(), 1);
+	waiter.id = listen_on("7001", 0);
+	CHECK(!sched_getaffinity(0, sizeof(after), &after) && CPU_EQUAL(&before, &after));
+	CHECK(!sigaction(SIGALRM, &(struct sigaction){.sa_handler = ignore}, NULL));
+	for (intptr_t which = 0; which < 3; which++) {
+		ualarm(20000, 20000);
+		CHECK(wait_in((void *)which) && errno == EINTR);
+		ualarm(0, 0);
+
+		pthread_t thread;
+		void *result;
+		CHECK(!pthread_create(&thread, NULL, wait_in, (void *)which));
+		usleep(20000);
+		CHECK(!pthread_cancel(thread) && !pthread_join(thread, &result) && result == PTHREAD_CANCELED);
+	}
+	talk_to_self();
+}
+
+static void *spin(void *unused)
+{
+	for (;; pthread_testcancel())
+		ibv_poll_cq(waiter.cq, 1, &(struct ibv_wc){0});
+	return unused;
+}
+
+CASE(cancel_while_polling)
+{
+	waiter = lone_end(open_weft(), 1);
+	for (int round = 0; round < 50; round++) {
+		pthread_t thread;
+		CHECK(!pthread_create(&thread, NULL, spin, NULL));
+		talk_to_self();
+		CHECK(!pthread_cancel(thread) && !pthread_join(thread, NULL));
+	}
+}
+
+CASE(exit_from_a_signal)
+{
+	waiter = lone_end(open_weft(), 1 << 20);
+	join(&waiter, &waiter, 7);
+	signal(SIGALRM, exit);
+	ualarm(50000, 0);
+	for (;;)
+		perform(&waiter, IBV_WR_RDMA_READ, 0, 1 << 20);
+}

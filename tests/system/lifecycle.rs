@@ -1,0 +1,62 @@
+//! Forks, signals and exits.
+
+use std::path::Path;
+
+use weft_tests::{Host, Pair, isolated, wait_until};
+
+fn local_and_dpdk() -> [Host; 2] {
+    [Host::default(), Host::new("--link net_null0,no-rx=1 --addr 127.0.0.1/8")]
+}
+
+#[test]
+fn a_program_may_fork_or_become_a_daemon_before_use() {
+    isolated(|| {
+        for host in local_and_dpdk() {
+            host.case("lifecycle", "fork_before_use").succeed();
+            let _ = std::fs::remove_file("daemon.done");
+            host.case("lifecycle", "daemonise").succeed();
+            wait_until("the daemon has moved its data", || Path::new("daemon.done").exists());
+        }
+    });
+}
+
+#[test]
+fn a_child_opens_the_local_link_afresh_and_is_told_why_it_cannot_have_a_port() {
+    isolated(|| {
+        let [local, dpdk] = local_and_dpdk();
+        local.case("lifecycle", "fork_after_use").succeed();
+        dpdk.case("lifecycle", "fork_after_use").fail().expect("fork first, or use `weft switch`");
+    });
+}
+
+#[test]
+fn children_leave_their_parents_traffic_alone() {
+    isolated(|| {
+        [Pair::local(), Pair::memif()].iter().for_each(|pair| drop(pair.program("lifecycle", "fork_with_traffic")))
+    });
+}
+
+#[test]
+fn completed_sends_outlive_their_sender_and_the_peer_learns_of_its_end() {
+    isolated(|| {
+        let silent_wire = Pair::af_packet().with("--keepalive 200ms --keepalive-interval 100ms");
+
+        for pair in [Pair::local(), Pair::memif(), silent_wire] {
+            for case in ["exit_at_once", "exit_without_hooks", "exec_at_once"] {
+                pair.program("lifecycle", case);
+            }
+        }
+    });
+}
+
+#[test]
+fn blocking_calls_heed_signals_and_cancellation() {
+    isolated(|| {
+        for host in local_and_dpdk() {
+            host.case("lifecycle", "signals_and_cancellation").succeed();
+            host.case("lifecycle", "cancel_while_polling").succeed();
+            // The handler is `exit`, so the status is SIGALRM's number.
+            assert_eq!(host.case("lifecycle", "exit_from_a_signal").finish().status.code(), Some(14));
+        }
+    });
+}

@@ -1,0 +1,71 @@
+//! The verbs and rdma_cm, through our own C programs and through rdma-core's Python suite.
+
+use std::collections::BTreeSet;
+
+use weft_tests::{Host, Pair, isolated, sh};
+
+/// Each name is a test, which runs one case of a program on the local link.
+macro_rules! alone {
+    ($($name:ident: $program:literal $case:literal,)*) => {$(
+        #[test]
+        fn $name() {
+            isolated(|| drop(Host::default().case($program, $case).succeed()));
+        }
+    )*};
+}
+
+alone! {
+    every_count_can_be_reached_and_one_more_is_refused: "verbs" "counts",
+    every_size_can_be_reached_and_one_more_is_refused: "verbs" "sizes",
+    bad_arguments_get_their_errno: "verbs" "refusals",
+    a_refused_access_completes_with_a_remote_access_error: "verbs" "refused_access",
+    a_send_waits_for_a_late_receive_as_rnr_retry_asks: "verbs" "late_receive",
+    an_absent_peer_ends_in_a_retry_error: "verbs" "absent_peer",
+    a_queue_pair_can_be_reset_and_used_again: "verbs" "reset_and_reuse",
+    atomics_and_immediate_data_arrive: "verbs" "atomics_and_immediates",
+    a_shared_receive_queue_raises_its_events: "verbs" "shared_receive_queue",
+    a_completion_queue_resizes_and_reports_an_overrun: "verbs" "completion_queue_overrun",
+    a_region_can_have_another_address_and_be_moved: "verbs" "moved_regions",
+    a_port_with_no_listener_rejects: "connections" "nobody_listens",
+    a_port_has_one_listener_and_can_be_bound_again_at_once: "connections" "ports",
+    a_wildcard_listener_takes_both_families_unless_told: "connections" "wildcards",
+    a_simultaneous_or_late_disconnect_gives_one_event_a_side: "connections" "simultaneous_disconnect",
+    an_event_channel_works_with_poll_and_without_blocking: "connections" "nonblocking_channel",
+    datagrams_and_rsockets_are_refused: "connections" "datagrams_and_rsockets",
+}
+
+#[test]
+fn data_arrives_intact_on_each_link() {
+    isolated(|| {
+        for pair in [Pair::local(), Pair::memif(), Pair::memif().with("--mtu 9000 --crc off"), Pair::af_packet()] {
+            for case in ["sizes", "lists_and_flags", "threads", "passive_target"] {
+                pair.program("transfers", case);
+            }
+            pair.program("transfers", "overrun").expect("remote access error");
+            pair.program("transfers", "rejection").expect("reason intact");
+        }
+    });
+}
+
+#[test]
+fn an_ordinary_user_moves_more_than_a_gibibyte_in_one_request() {
+    isolated(|| drop(Pair::memif().with("--mtu 9000").map(Host::unprivileged).program("transfers", "gibibyte")));
+}
+
+#[test]
+fn rdma_cores_python_suite_passes() {
+    isolated(|| {
+        // The suite looks for its address in sysfs, under the device's network interface.
+        sh("ip link add va type veth peer name vb && ip addr add 198.18.1.1/24 dev va
+            ip link set va up && ip link set vb up && mount -t tmpfs class /sys/class
+            mkdir -p /sys/class/infiniband/weft0/device/net/va");
+        let script = weft_tests::source_root().join("tests/programs/pyverbs_suite.py");
+        let output = Host::default().run(&format!("/usr/bin/python3 '{}' weft0", script.display()));
+        let named =
+            |verdict| output.text.lines().filter_map(|line| line.strip_prefix(verdict)).collect::<BTreeSet<_>>();
+        let expected = include_str!("pyverbs.txt").lines();
+        let listed = |verdict| expected.clone().filter_map(move |line| line.strip_prefix(verdict)?.split(' ').next());
+        assert_eq!(named("failed "), listed("fails ").collect());
+        assert_eq!(named("passed ").len().to_string(), listed("passes ").collect::<String>());
+    });
+}
