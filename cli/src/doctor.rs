@@ -80,6 +80,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let kernel = Kernel::supported().next().map_or("portable", |kernel| kernel.name());
     let slow = "no SSE4.2, PCLMULQDQ and AVX2, so checksums are slower; in a guest, pass the host's CPU model through";
     report.want("CPU", either(kernel != "portable", format!("CRC and checksums use {kernel}"), slow));
+    if !settings.cores.is_empty() {
+        report.need("cores", weft_engine::check_cores(&settings).map(|()| "available"));
+    }
     match &settings.link {
         LinkSpec::Local => report.need("link", local::open().map(|_| "shared memory works")),
         LinkSpec::Switch(name) => {
@@ -133,6 +136,13 @@ fn check_port(report: &mut Report, device: &Device, settings: &Settings) {
         Some(Err(error)) => report.need("device", Err::<&str, _>(error)),
         None => {
             report.need("device", device.check(settings.mtu).map(|()| device));
+            // tap has jumbo frames from DPDK 23.11.
+            let is_old = dpdk::load().is_ok_and(|dpdk| (dpdk.version)().as_str() < "DPDK 23.11");
+            for (name, most) in [("net_af_xdp", 3498), ("net_tap", if is_old { 1504 } else { u16::MAX })] {
+                if driver == Some(name) && settings.mtu > most {
+                    report.need("MTU", Err::<&str, _>(format!("too large for {name}; give --mtu {most} or less")));
+                }
+            }
             let needed = match driver {
                 Some("net_af_packet") => CapabilitySet::NET_RAW,
                 Some("net_af_xdp" | "net_tap") => CapabilitySet::NET_RAW | CapabilitySet::NET_ADMIN,
@@ -163,22 +173,26 @@ fn check_nic(report: &mut Report, nic: &Function, settings: &Settings) {
         );
     }
     let (mtu, queues) = (settings.mtu, settings.cores.len().max(1));
-    let options = dpdk::Options { device: address.clone(), mtu, queues, eal: Vec::new() };
+    let options = dpdk::Options { device: address.clone(), mtu, queues, offloads: settings.offloads, eal: Vec::new() };
     let needed = dpdk::load().map_or(0, |dpdk| (dpdk.memory)(&options).div_ceil(1 << 20));
     let free = pci::free_huge_memory() >> 20;
-    let cure =
-        format!("{free} MiB are free of {needed}, so DMA is slower; run `sysctl vm.nr_hugepages={}`", needed.max(512));
-    report.want("huge pages", either(free >= needed, format!("{free} MiB are free, and about {needed} needed"), cure));
+    let cure = format!("{free} MiB are free of the {needed} needed; run `sysctl vm.nr_hugepages={}`", needed.max(512));
+    let pages = either(free >= needed, format!("{free} MiB are free, and about {needed} needed"), cure);
+    // Without an IOMMU, only huge pages have addresses that a NIC can use.
+    if bind::is_iommu_waived() {
+        report.need("huge pages", pages)
+    } else {
+        report.want("huge pages", pages)
+    }
     let lockable = getrlimit(Resource::Memlock).current.filter(|_| !has(CapabilitySet::IPC_LOCK));
     let cure = format!("VFIO pins about {needed} MiB; raise `ulimit -l` in /etc/security/limits.conf");
     report.need("memlock", either(lockable.is_none_or(|bytes| bytes >> 20 >= needed), "enough", cure));
     check_cores(report, nic, settings);
     match nic.id().0 {
         pci::QLOGIC => {
-            let path = QEDE_FIRMWARE;
-            let is_there = ["", ".xz"].iter().any(|suffix| Path::new(&format!("{path}{suffix}")).exists());
-            let cure = format!("{path} is missing; install firmware-qlogic, or take it from linux-firmware");
-            report.need("firmware", either(is_there, path, cure));
+            let cure = format!("{QEDE_FIRMWARE} is missing; take it from linux-firmware, and uncompress it");
+            report.need("firmware", either(Path::new(QEDE_FIRMWARE).exists(), QEDE_FIRMWARE, cure));
+            report.need("functions", check_siblings(nic).map(|()| "the kernel drives no other on this card"));
         }
         pci::CHELSIO => {
             let advice =
@@ -189,14 +203,35 @@ fn check_nic(report: &mut Report, nic: &Function, settings: &Settings) {
     }
 }
 
+/// DPDK's qede driver cannot share a card with Linux's, except through a virtual function.
+fn check_siblings(nic: &Function) -> Result<(), String> {
+    let slot = |function: &Function| function.address.rsplit_once('.').map(|(slot, _)| slot.to_owned());
+    let others = Function::all_in(Path::new(pci::DEVICES)).into_iter().filter(|other| other.address != nic.address);
+    let mut siblings = others.filter(|other| slot(other) == slot(nic) && !other.is_virtual_function());
+    match siblings.find(|other| other.driver().is_some_and(|driver| driver != pci::VFIO)) {
+        Some(other) if !nic.is_virtual_function() => {
+            Err(format!("the kernel has part of this card; {}", release(&other)))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// How to take a function from the kernel.
+fn release(function: &Function) -> String {
+    match function.is_network() && function.check_function().is_ok() {
+        true => format!("run `weft bind {}`", function.address),
+        false => {
+            format!("if {0} is not in use, run `echo {0} >/sys/bus/pci/devices/{0}/driver/unbind`", function.address)
+        }
+    }
+}
+
 /// VFIO hands out a group only if the kernel drives nothing else in it.
 fn check_group(nic: &Function) -> Result<(), String> {
     let is_harmless = |driver: &str| [pci::VFIO, "pci-stub", "pcieport"].contains(&driver);
     for other in Function::all_in(&nic.path.join("iommu_group/devices")) {
         if let Some(driver) = other.driver().filter(|driver| other.address != nic.address && !is_harmless(driver)) {
-            let cure =
-                format!("run `echo {0} >/sys/bus/pci/devices/{0}/driver/unbind`, or use another slot", other.address);
-            return Err(format!("{} shares the group and is bound to {driver}; {cure}", other.address));
+            return Err(format!("{} shares the group and is bound to {driver}; {}", other.address, release(&other)));
         }
     }
     Ok(())

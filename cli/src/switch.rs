@@ -5,10 +5,11 @@ use std::io;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use weft_engine::board::{Board, Totals};
 use weft_engine::settings::LinkSpec;
 use weft_link::switch::protocol::socket_path;
 use weft_link::{Capture, Link};
-use weft_switch::{Options, Switch};
+use weft_switch::{Counters, Options, Switch};
 
 use crate::flags::SettingFlags;
 
@@ -46,12 +47,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     ensure!(matches!(settings.link, LinkSpec::Dpdk(_)), "a switch needs a DPDK port; give --link and --addr");
     ensure!(settings.cores.len() <= 1, "a switch runs on one core; give --cores one CPU");
     weft_engine::log::start(settings.log);
-    if let [id] = settings.cores[..] {
-        ensure!(
-            core_affinity::set_for_current(core_affinity::CoreId { id }),
-            "CPU {id} is not available; give another"
-        );
-    }
+    weft_engine::check_cores(&settings)?;
     let options = Options {
         socket: socket_path(&args.name)?,
         group: args.group.as_deref().map(group_id).transpose()?,
@@ -66,8 +62,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let interface = weft_engine::interface_of(link.info(), &settings);
         Ok((link, interface))
     })?;
+    // Only now, or DPDK's interrupt thread would share the core.
+    settings.cores.iter().for_each(|&id| _ = core_affinity::set_for_current(core_affinity::CoreId { id }));
+    let board = Board::new(0)?;
     eprintln!("weft: switch {0} is ready; attach with --link switch:{0}", args.name);
-    switch.run(|| true)?;
+    switch.run(|Counters { frames_in, segments_out, overruns, drops }| {
+        let totals = Totals { drops, ..Totals::default() }.with("frames_in", frames_in);
+        board.write_totals(&totals.with("segments_out", segments_out).with("link_drops", overruns), 0);
+        true
+    })?;
     Ok(ExitCode::SUCCESS)
 }
 

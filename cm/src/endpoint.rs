@@ -211,16 +211,15 @@ impl Endpoint {
             }
             (Mirroring, On::Connected) => {
                 let depths = Depths { ird: self.policy.read_depth, ord: self.policy.read_depth };
-                let (agreement, _) = self
-                    .policy
-                    .conclude(depths, &Startup { enhanced: None, ..self.policy.request(&Greeting::default()) });
+                let policy = Policy { revision: 1, peer_to_peer: false, ..self.policy };
+                let (agreement, _) = policy.conclude(depths, &policy.request(&Greeting::default()));
                 (Streaming, vec![Start(agreement, vec![]), Tell(Event::Established(Greeting::default()))])
             }
             (RequestSent { ours, arrived }, On::Bytes(bytes)) => self.read_reply(ours, [&arrived, bytes].concat()),
             (RequestWait { arrived }, On::Bytes(bytes)) => self.read_request([&arrived, bytes].concat()),
             // RFC 6581 §10: a peer that knows only revision 1 hangs up.
             (RequestSent { ours, arrived }, On::PeerClosed | On::Failed(Failure::Reset))
-                if self.policy.revision == 2 && self.policy.falls_back && arrived.is_empty() =>
+                if self.policy.revision == 2 && !self.policy.is_direct && arrived.is_empty() =>
             {
                 self.policy.revision = 1;
                 (Connecting(ours), vec![Redial])

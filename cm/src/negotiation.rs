@@ -12,8 +12,8 @@ pub const MAX_PRIVATE_DATA: usize = mpa::MAX_PRIVATE_DATA - mpa::ENHANCED_SIZE;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
     pub revision: u8,
-    /// Dial again with revision 1 if the peer hangs up on revision 2.
-    pub falls_back: bool,
+    /// The peer can only be weft. Any other is dialled again with revision 1 if it hangs up on revision 2.
+    pub is_direct: bool,
     pub crc: bool,
     pub markers: bool,
     /// Offer peer-to-peer mode. A peer's offer is always taken up.
@@ -116,6 +116,9 @@ impl Policy {
             if theirs.ord != NOT_NEGOTIATED && theirs.ord > depths.ird {
                 objection = Some(Cause::IRD);
             }
+        } else if self.peer_to_peer {
+            // The earlier revisions cannot agree on one, but any peer takes an empty Write, and may then speak.
+            rtr = Rtr::WRITE;
         }
         let (revision, crc) = (reply.revision, self.crc || reply.crc);
         let (markers_out, markers_in) = (reply.markers, self.markers);

@@ -9,7 +9,7 @@ use super::*;
 
 const POLICY: Policy = Policy {
     revision: 2,
-    falls_back: true,
+    is_direct: false,
     crc: true,
     markers: false,
     peer_to_peer: true,

@@ -101,6 +101,16 @@ impl Totals {
         Self { counters, drops: tcp.drops, last_terminate: tally.last_terminate }
     }
 
+    /// Sets one of [`COUNTERS`].
+    pub fn with(mut self, name: &str, count: u64) -> Self {
+        COUNTERS
+            .iter()
+            .zip(&mut self.counters)
+            .filter(|((own, _), _)| *own == name)
+            .for_each(|(_, total)| *total = count);
+        self
+    }
+
     pub fn named_counters(&self) -> BTreeMap<&'static str, u64> {
         COUNTERS.iter().map(|(name, _)| *name).zip(self.counters).collect()
     }
@@ -204,7 +214,7 @@ struct Words {
 unsafe impl Plain for Words {}
 
 /// The engine's side.
-pub(crate) struct Board {
+pub struct Board {
     words: Shared<Words>,
     /// Readers find it among the process's descriptors.
     _file: PrivateFd,

@@ -16,7 +16,9 @@ pub mod settings;
 
 pub use chance::Chance;
 pub use clock::{Clock, now};
-pub use device::{BindOptions, Binding, Change, Device, Drive, MAX_QPS, Offer, Sends, addresses, open_port};
+pub use device::{
+    BindOptions, Binding, Change, Device, Drive, MAX_QPS, Offer, Sends, addresses, check_cores, open_port,
+};
 pub use engine::interface_of;
 pub use error::{Error, Result};
 pub use events::{CmEvent, CmObserver, ConnectionId, PortEvent};

@@ -41,6 +41,8 @@ pub(crate) struct QpInner {
     pub waiting_since: Option<Instant>,
     /// When the peer closed in the middle of our work, which has yet to fail.
     pub deserted_since: Option<Instant>,
+    /// The peer was reset or destroyed after work had passed between them.
+    pub has_lost_peer: bool,
     pub depths: Depths,
     pub rnr_retry: u8,
     /// Our own `min_rnr_timer`, and that of whichever end receives.
@@ -86,6 +88,7 @@ impl QpInner {
             peer: None,
             waiting_since: None,
             deserted_since: None,
+            has_lost_peer: false,
             depths: Depths::default(),
             rnr_retry: FOREVER,
             min_rnr_timer: 0,

@@ -26,7 +26,7 @@ pub use frame::{Checksum, Frame, Incoming, Outgoing};
 pub use heap::HeapPool;
 pub use loopback::Loopback;
 pub use outbox::{Kept, Outbox};
-pub use thread::spawn_quietly;
+pub use thread::{exit_if_deserted, spawn_quietly};
 pub use time::Instant;
 
 /// The most frames that move in one call.

@@ -95,6 +95,7 @@ fn ring(limits: weft_ring_limits) -> u16 {
 mod tests {
     use super::*;
     use crate::quirks::{CXGBE, QEDE};
+    use weft_link::dpdk::Offloads;
 
     const EVERY_OFFLOAD: weft_offloads = weft_offloads {
         rx_checksum: true,
@@ -153,6 +154,19 @@ mod tests {
         assert!(plan.rx_ring.is_power_of_two() && plan.tx_ring.is_power_of_two() && plan.tx_ring >= 256);
         assert!(plan.checksums_ipv6 && !plan.offloads.rx_scatter && plan.merge_limit < 17);
         assert_eq!(plan.rss.map(|rss| (rss.key.len(), rss.table.len())), Some((40, 128)));
+    }
+
+    #[test]
+    fn offloads_that_a_driver_gets_wrong_are_left_out() {
+        let used = |port: weft_capabilities, quirks: &Quirks, wanted| {
+            let port = weft_capabilities { offloads: quirks.allow(port.offloads, wanted), ..port };
+            let offloads = Plan::new(&port, quirks, 1500, 1).unwrap().offloads;
+            [offloads.rx_checksum, offloads.tx_tcp_checksum, offloads.tx_segmentation]
+        };
+        assert_eq!(used(cxgbe(), &CXGBE, Offloads::Safe), [true, false, false]);
+        assert_eq!(used(cxgbe(), &CXGBE, Offloads::All), [true; 3]);
+        assert_eq!(used(qede(), &QEDE, Offloads::All), [true, true, false]);
+        assert_eq!(used(qede(), &QEDE, Offloads::Off), [false; 3]);
     }
 
     #[test]

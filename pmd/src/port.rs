@@ -72,7 +72,8 @@ impl Opening {
         let memory = memory(options);
         let started = eal::start(&eal::arguments(&self.device, memory, &options.eal), !self.device.is_pci(), log);
         started.map_err(|errno| self.failure("DPDK cannot start for", errno))?;
-        let (port, capabilities) = self.find()?;
+        let (port, mut capabilities) = self.find()?;
+        capabilities.offloads = self.quirks.allow(capabilities.offloads, options.offloads);
         let plan = Plan::new(&capabilities, &self.quirks, options.mtu, options.queues).map_err(|most| OpenError {
             errno: libc::EINVAL,
             message: format!("{name} cannot carry an MTU of {}; give --mtu {most} or less", options.mtu),

@@ -1,7 +1,8 @@
 //! What each driver needs that it does not report. The facts are from DPDK 22.11's source.
 
+use dpdk_sys::weft_offloads;
 use weft_link::FRAME_OVERHEAD;
-use weft_link::dpdk::{Device, pci};
+use weft_link::dpdk::{Device, Offloads, pci};
 
 /// About how many bytes a memif ring holds. It is the only queue on that link, so it bounds both the delay behind bulk
 /// data and the memory that has to stay in cache.
@@ -23,6 +24,10 @@ pub struct Quirks {
     pub shares_mac: bool,
     /// It refuses, for ever, to cut segments whose whole frame would be longer than this.
     pub longest_cut: Option<u16>,
+    /// Its transmit checksums look wrong in its source, and software's cost next to nothing beside the CRC.
+    pub has_doubtful_checksums: bool,
+    /// It miscounts the descriptors of a large segment that has its headers in a buffer of their own.
+    pub cannot_segment: bool,
     /// It fills in TCP checksums only when asked for IPv4's too, which rules out IPv6.
     pub couples_checksums: bool,
     /// The room in each mbuf, where the driver dictates it.
@@ -42,6 +47,8 @@ const PLAIN: Quirks = Quirks {
     has_peer: false,
     shares_mac: false,
     longest_cut: None,
+    has_doubtful_checksums: false,
+    cannot_segment: false,
     couples_checksums: false,
     room: None,
     hoard: 0,
@@ -52,11 +59,13 @@ pub const CXGBE: Quirks = Quirks {
     // Otherwise a short burst waits for a timer, to be coalesced.
     arguments: |device, _, _| device.suggest("tx_mode_latency", 1),
     couples_checksums: true,
+    // `hwcsum` gives the card the whole Ethernet header's length, where its TSO path and Linux give the excess over 14.
+    has_doubtful_checksums: true,
     ..PLAIN
 };
 
 /// Its limits on segments and rings are the ones it reports. `weft doctor` looks for its firmware file.
-pub const QEDE: Quirks = PLAIN;
+pub const QEDE: Quirks = Quirks { cannot_segment: true, ..PLAIN };
 
 const MEMIF: Quirks = Quirks {
     arguments: |device, mtu, _| {
@@ -101,6 +110,13 @@ const AF_XDP: Quirks = Quirks {
 const TAP: Quirks = Quirks { is_kernel: true, shares_mac: true, longest_cut: Some(1500), ..PLAIN };
 
 impl Quirks {
+    /// Those of a port's offloads that may be used.
+    pub fn allow(&self, mut offloads: weft_offloads, wanted: Offloads) -> weft_offloads {
+        offloads.rx_checksum &= wanted != Offloads::Off;
+        offloads.tx_tcp_checksum &= wanted == Offloads::All || wanted == Offloads::Safe && !self.has_doubtful_checksums;
+        offloads.tx_segmentation &= !self.cannot_segment;
+        offloads
+    }
     pub fn of(device: &Device) -> Self {
         let is = |driver| device.name.starts_with(driver);
         match pci::Function::find(&device.name).map(|function| function.id().0) {

@@ -54,10 +54,8 @@ unsafe extern "C" fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void {
     unsafe extern "C" fn substitute(path: *const c_char) -> *const c_char {
         // SAFETY: `dlopen` takes a string or null.
         let text = if path.is_null() { c"" } else { unsafe { CStr::from_ptr(path) } };
-        match text.to_bytes().rsplit(|&byte| byte == b'/').next() {
-            Some(b"libibverbs.so" | b"libibverbs.so.1" | b"librdmacm.so" | b"librdmacm.so.1") => own_path().as_ptr(),
-            _ => path,
-        }
+        let name = text.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        if name.starts_with(b"libibverbs.so") || name.starts_with(b"librdmacm.so") { own_path().as_ptr() } else { path }
     }
 
     std::arch::naked_asm!(

@@ -1,6 +1,7 @@
 //! The process's one device: made at first use, left behind by a fork, and closed at exit.
 
 use std::collections::VecDeque;
+use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
@@ -91,12 +92,22 @@ extern "C" fn enter_child() {
     }
 }
 
-/// It runs after the program's own exit handlers, which may still communicate.
 #[used]
 #[unsafe(link_section = ".fini_array")]
-static AT_EXIT: extern "C" fn() = take_leave;
+static AT_EXIT: extern "C" fn() = leave_last;
 
-extern "C" fn take_leave() {
+/// Other libraries' destructors run after ours, and may still communicate. A handler that is added now follows them.
+extern "C" fn leave_last() {
+    unsafe extern "C" {
+        fn __cxa_atexit(handler: extern "C" fn(*mut c_void), argument: *mut c_void, library: *mut c_void) -> c_int;
+    }
+    // SAFETY: this library is never unloaded.
+    if Process::existing().is_some() && unsafe { __cxa_atexit(take_leave, ptr::null_mut(), ptr::null_mut()) } != 0 {
+        take_leave(ptr::null_mut());
+    }
+}
+
+extern "C" fn take_leave(_: *mut c_void) {
     let Some(process) = Process::existing().filter(|process| !process.device.is_dormant()) else { return };
     // On another thread, because a signal handler may have called `exit` while this one held an engine.
     let (done, wait) = mpsc::channel::<()>();

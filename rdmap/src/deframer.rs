@@ -37,6 +37,10 @@ impl Deframer {
         (digest::sum(bytes), false)
     }
 
+    pub fn is_inside_fpdu(&self) -> bool {
+        !self.partial.is_empty()
+    }
+
     #[inline]
     fn is_plain_boundary(&self) -> bool {
         self.partial.is_empty() && self.framing.markers.is_none()

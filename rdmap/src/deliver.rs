@@ -78,6 +78,18 @@ impl QueuePair {
         self.stream.as_ref().is_some_and(|stream| stream.is_silent())
     }
 
+    /// Whether only part of a message has arrived.
+    pub fn is_inside_message(&self) -> bool {
+        let is_inside = |stream: &Stream| {
+            stream.deframer.is_inside_fpdu() || stream.arriving.receive.is_some() || !stream.written.1
+        };
+        self.stream.as_deref().is_some_and(is_inside)
+    }
+
+    pub fn has_carried_work(&self) -> bool {
+        self.stream.as_ref().is_some_and(|stream| stream.has_carried_work)
+    }
+
     /// Delivers what waited, as far as there are receives now.
     pub fn resume(&mut self, keys: &Keys, now: Instant) {
         let (Some(stream), None) = (&mut self.stream, &self.fault) else { return };
@@ -154,6 +166,7 @@ impl Receiver<'_> {
     #[inline]
     fn arrive(&mut self, ulpdu: &[u8], last_byte: u64) -> Result<(), Fault> {
         let opening = self.stream.start.take_if(|start| matches!(start, Start::Responder(_)));
+        self.stream.has_carried_work |= opening.is_none();
         let result =
             Header::parse(ulpdu).map_err(Stop::from).and_then(|(header, body)| match (opening, header.opcode) {
                 // A ready-to-receive Send takes no receive. The other kinds are invisible anyway.
@@ -266,9 +279,7 @@ impl Receiver<'_> {
             return Ok(());
         }
         if let Extra::Invalidate(stag) = extra {
-            self.keys
-                .invalidate(self.queues.owner, stag, Some(Access::REMOTE))
-                .map_err(|_| Cause::INVALIDATE_PROTECTED)?;
+            self.keys.invalidate(self.queues.owner, stag, true).map_err(|_| Cause::INVALIDATE_PROTECTED)?;
         }
         self.complete_receive(id, header.opcode, Work::Receive, len, extra)
     }

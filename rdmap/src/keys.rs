@@ -1,6 +1,6 @@
 //! Memory regions and windows, and the one check that guards every access to them.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bitflags::bitflags;
@@ -99,8 +99,15 @@ struct Registration {
     stag: Stag,
     region: Region,
     valid: AtomicBool,
+    /// Whose peer has used it: one queue pair's number, or one of the three values below.
+    visitor: AtomicU32,
     windows: AtomicUsize,
 }
+
+const UNVISITED: u32 = 1 << 24;
+const SHARED: u32 = UNVISITED + 1;
+/// A peer has invalidated it, which leaves it to its own process.
+const REVOKED: u32 = UNVISITED + 2;
 
 struct Window {
     pd: Pd,
@@ -130,12 +137,8 @@ enum Entry {
 
 impl Entry {
     fn region(stag: Stag, region: Region) -> Self {
-        Self::Region(Arc::new(Registration {
-            stag,
-            region,
-            valid: AtomicBool::new(true),
-            windows: AtomicUsize::new(0),
-        }))
+        let (valid, visitor, windows) = (AtomicBool::new(true), AtomicU32::new(UNVISITED), AtomicUsize::new(0));
+        Self::Region(Arc::new(Registration { stag, region, valid, visitor, windows }))
     }
 }
 
@@ -227,24 +230,26 @@ impl Keys {
     /// Checks key, domain, rights and bounds. There is no other way to a [`Span`].
     #[inline]
     pub(crate) fn access(&self, by: Accessor, piece: Sge, needs: Access) -> Result<Span<'_>, Denial> {
-        let region = match self.entries.get(&index(piece.key)) {
-            Some(Entry::Region(found)) if found.answers_to(piece.key) => found.region,
-            Some(Entry::Window(window)) if needs.intersects(Access::REMOTE) => window.region(by, piece.key)?,
-            _ => return Err(Denial::Key),
-        };
-        region.grant(by.pd, piece.address, piece.len.into(), needs).map(Span::granted)
+        let is_remote = needs.intersects(Access::REMOTE);
+        let grant = |region: &Region| region.grant(by.pd, piece.address, piece.len.into(), needs).map(Span::granted);
+        match self.entries.get(&index(piece.key)) {
+            Some(Entry::Region(found)) if found.answers_to(piece.key) => {
+                let span = grant(&found.region)?;
+                if !is_remote || found.admits(by.qpn) { Ok(span) } else { Err(Denial::Key) }
+            }
+            Some(Entry::Window(window)) if is_remote => grant(&window.region(by, piece.key)?),
+            _ => Err(Denial::Key),
+        }
     }
 
-    /// Makes a key unusable: a type 2 window's, or a region's. `needs` is the rights of which a region must have one.
-    pub(crate) fn invalidate(&self, by: Accessor, stag: Stag, needs: Option<Access>) -> Result<(), Denial> {
+    /// Makes a key unusable: a type 2 window's, or a region's.
+    pub(crate) fn invalidate(&self, by: Accessor, stag: Stag, is_remote: bool) -> Result<(), Denial> {
         match self.entries.get(&index(stag)) {
             Some(Entry::Region(found)) if found.stag == stag && found.region.pd == by.pd => {
-                if needs.is_some_and(|needs| !found.region.rights.intersects(needs))
-                    || found.windows.load(Ordering::Acquire) > 0
-                {
+                if found.windows.load(Ordering::Acquire) > 0 || is_remote && !found.revoke(by.qpn) {
                     return Err(Denial::Rights);
                 }
-                found.valid.store(false, Ordering::Release);
+                found.valid.fetch_and(is_remote, Ordering::Release);
             }
             Some(Entry::Window(window)) if window.kind == WindowKind::QueuePair => {
                 window.region(by, stag)?;
@@ -285,6 +290,24 @@ impl Keys {
 }
 
 impl Registration {
+    /// Notes that a queue pair's peer uses it, unless one has invalidated it.
+    #[inline]
+    fn admits(&self, Qpn(qpn): Qpn) -> bool {
+        let note = |visitor| match visitor {
+            SHARED | REVOKED => None,
+            UNVISITED => Some(qpn),
+            _ => (visitor != qpn).then_some(SHARED),
+        };
+        self.visitor.fetch_update(Ordering::AcqRel, Ordering::Acquire, note) != Err(REVOKED)
+    }
+
+    /// RFC 5040 §8.1.1: a peer may not invalidate a key that other streams share.
+    fn revoke(&self, Qpn(qpn): Qpn) -> bool {
+        let revoke = |visitor| [UNVISITED, qpn].contains(&visitor).then_some(REVOKED);
+        self.region.rights.intersects(Access::REMOTE)
+            && self.answers_to(self.stag)
+            && self.visitor.fetch_update(Ordering::AcqRel, Ordering::Acquire, revoke).is_ok()
+    }
     #[inline]
     fn answers_to(&self, stag: Stag) -> bool {
         self.stag == stag && self.valid.load(Ordering::SeqCst)

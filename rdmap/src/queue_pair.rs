@@ -203,7 +203,7 @@ impl QueuePair {
     /// The reason, if there is one, why [`Self::fail`] must be called.
     #[inline]
     pub fn take_fault(&mut self) -> Option<Fault> {
-        if self.fault.is_some() { self.fault.take() } else { None }
+        if self.fault.is_some() && !self.owes_responses() { self.fault.take() } else { None }
     }
 }
 

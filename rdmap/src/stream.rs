@@ -96,6 +96,8 @@ pub(crate) struct Stream {
     pub parked: Parked,
     /// The last byte of the FPDU that was refused.
     pub refused: Option<u64>,
+    /// A request has been sent, or something other than a ready-to-receive message has come.
+    pub has_carried_work: bool,
 }
 
 impl Stream {
@@ -121,6 +123,7 @@ impl Stream {
             written: (0, true),
             parked: Parked::default(),
             refused: None,
+            has_carried_work: false,
         }
     }
 

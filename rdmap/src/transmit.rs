@@ -11,7 +11,7 @@ use crate::keys::Denial;
 use crate::queue_pair::Queues;
 use crate::send_queue::{Local, Progress, Request, Ticket};
 use crate::stream::{NO_KEY, Response, Start, Stream};
-use crate::{Access, Extra, Fault, Keys, Operation, Payload, QueuePair, SendFlags, Sge, Status};
+use crate::{Access, Extra, Fault, Keys, Opcodes, Operation, Payload, QueuePair, SendFlags, Sge, Status};
 
 /// What is to be sent next.
 #[derive(Clone, Copy)]
@@ -38,10 +38,24 @@ impl QueuePair {
 
     /// Fills `payload`, which starts at `position` in the stream, with as many FPDUs as are ready.
     pub fn transmit(&mut self, keys: &Keys, payload: &mut Payload, position: u64, now: Instant) {
-        let (Some(stream), None) = (&mut self.stream, &self.fault) else { return };
+        let may_go_on = self.fault.is_none() || self.owes_responses();
+        let Some(stream) = self.stream.as_mut().filter(|_| may_go_on) else { return };
         let mut transmitter = Transmitter { queues: &mut self.queues, stream, keys, payload, position };
         let delivered = transmitter.stream.delivered;
-        self.fault = transmitter.fill().and_then(|()| self.queues.retire(delivered, now)).err();
+        if let Err(fault) = transmitter.fill().and_then(|()| self.queues.retire(delivered, now)) {
+            stream.responses.clear();
+            self.fault.get_or_insert(fault);
+        }
+    }
+
+    /// Whether a refusal waits for the responses to the requests before it. Only a weft peer can be kept from taking
+    /// the refused one as delivered meanwhile.
+    #[inline]
+    pub(crate) fn owes_responses(&self) -> bool {
+        let owes = |stream: &Stream| {
+            stream.opcodes == Opcodes::Weft && stream.refused.is_some() && !stream.responses.is_empty()
+        };
+        matches!(self.fault, Some(Fault::Violation(_))) && self.stream.as_deref().is_some_and(owes)
     }
 }
 
@@ -53,7 +67,8 @@ impl Stream {
             Some(Start::Initiator(kind)) => return Some(Turn::ReadyToReceive(kind)),
             None => {}
         }
-        let request = queues.sends.next().filter(|(_, request)| !self.paused && !self.must_wait(request));
+        let may_ask = !self.paused && self.refused.is_none();
+        let request = queues.sends.next().filter(|(_, request)| may_ask && !self.must_wait(request));
         match (request, self.responses.front()) {
             (Some((ticket, _)), None) => Some(Turn::Request(ticket)),
             (Some((ticket, _)), Some(_)) if !self.responses_turn => Some(Turn::Request(ticket)),
@@ -159,7 +174,7 @@ impl Transmitter<'_, '_> {
                 self.atomic(ticket, key, address, Atomic::compare_swap(compare, swap))
             }
             Operation::Invalidate(stag) => {
-                self.keys.invalidate(owner, stag, None).map_err(|_| Status::LocalProtection)?;
+                self.keys.invalidate(owner, stag, false).map_err(|_| Status::LocalProtection)?;
                 Ok(self.finish_request(Progress::Done))
             }
             Operation::Bind(binding) => {
@@ -285,7 +300,7 @@ impl Transmitter<'_, '_> {
     #[inline]
     fn finish_request(&mut self, progress: Progress) -> Fitted {
         self.queues.sends.transmitted(progress);
-        (self.stream.request_offset, self.stream.responses_turn) = (None, true);
+        (self.stream.request_offset, self.stream.responses_turn, self.stream.has_carried_work) = (None, true, true);
         true
     }
 

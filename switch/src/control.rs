@@ -80,12 +80,21 @@ impl Switch {
 
 impl Fabric {
     fn claim(&mut self, index: usize, port: u16) -> Result<(), Errno> {
+        let user = Some(self.guests[index].peer.uid);
+        let held = |user: Option<u32>| {
+            self.guests
+                .iter()
+                .filter(|(_, guest)| user.is_none_or(|user| guest.peer.uid == user))
+                .map(|(_, guest)| guest.ports)
+                .sum()
+        };
+        let has_room = self.ports.has_room(self.guests[index].ports, held(user), held(None));
         let guest = &mut self.guests[index];
         if self.ports.owner(port) == Some(index) {
             guest.releasing.retain(|&other| other != port);
             return Ok(());
         }
-        if guest.ports == self.ports.quota {
+        if !has_room {
             return Err(Errno::ADDRNOTAVAIL);
         }
         self.ports.claim(port, index, guest.peer.uid == 0)?;

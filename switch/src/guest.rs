@@ -85,8 +85,8 @@ impl Guest {
         self.rings.iter().for_each(|rings| rings.from.finish());
     }
 
-    /// Copies a frame to it, or drops it if its ring is full. True if this is the first since [`Self::announce`].
-    pub fn deliver(&mut self, bytes: &[u8], is_verified: bool) -> bool {
+    /// Copies a frame to it, or counts it if its ring is full. True if this is the first since [`Self::announce`].
+    pub fn deliver(&mut self, bytes: &[u8], is_verified: bool, overruns: &mut u64) -> bool {
         let Some(Rings { to, pool, .. }) = &mut self.rings else { return false };
         let is_first = !std::mem::replace(&mut self.was_served, true);
         if is_first {
@@ -98,6 +98,8 @@ impl Guest {
                 to.send(pool, frame.token(), bytes.len(), is_verified);
             }
             pool.release(frame);
+        } else {
+            *overruns += 1;
         }
         is_first
     }

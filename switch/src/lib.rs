@@ -23,7 +23,7 @@ use slab::Slab;
 use weft_link::shm::Poller;
 use weft_link::switch::protocol::{Description, Reply};
 use weft_link::{BURST, FRAME_OVERHEAD, Incoming, Link, LinkEvent, Outbox, Routing};
-use weft_tcp::Interface;
+use weft_tcp::{Dropped, Interface};
 
 use crate::door::Door;
 use crate::flows::Farewell;
@@ -56,6 +56,17 @@ pub struct Options {
     pub never_sleeps: bool,
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct Counters {
+    /// From the port, and from processes to it or to each other.
+    pub frames_in: u64,
+    pub segments_out: u64,
+    /// Lost because the port or a process did not read them in time.
+    pub overruns: u64,
+    /// By [`Dropped`]. What a process may not send counts as not ours.
+    pub drops: [u64; Dropped::NAMES.len()],
+}
+
 pub struct Switch {
     link: Box<dyn Link>,
     fabric: Fabric,
@@ -79,6 +90,7 @@ struct Fabric {
     tap: Option<Tap>,
     /// Resets for the peers of processes that have gone.
     farewells: VecDeque<Farewell>,
+    counters: Counters,
     burst: Vec<Incoming>,
     scratch: Vec<u8>,
 }
@@ -111,17 +123,18 @@ impl Switch {
             ports: Ports::new(tap.is_some()),
             tap,
             farewells: VecDeque::new(),
+            counters: Counters::default(),
             burst: Vec::with_capacity(BURST),
         };
         let door = Door::open(name, options.group, &poller)?;
         Ok(Self { link, fabric, door, poller, has_carrier: true, never_sleeps: options.never_sleeps })
     }
 
-    /// Steers frames for as long as `goes_on`, or until the link fails.
-    pub fn run(&mut self, goes_on: impl Fn() -> bool) -> io::Result<()> {
+    /// Steers frames until the link fails, or until `goes_on`, which is asked now and then, says no.
+    pub fn run(&mut self, goes_on: impl Fn(Counters) -> bool) -> io::Result<()> {
         let start = Instant::now();
         let (mut last_traffic, mut sockets_due, mut link_due) = Default::default();
-        while goes_on() {
+        loop {
             let now = start.elapsed();
             if now >= sockets_due {
                 sockets_due = now + SOCKET_INTERVAL;
@@ -130,6 +143,10 @@ impl Switch {
             if now >= link_due {
                 link_due = now + LINK_INTERVAL;
                 self.attend_to_link(weft_link::Instant(now.as_nanos() as u64))?;
+                let own = self.fabric.counters.clone();
+                if !goes_on(Counters { overruns: own.overruns + self.link.counters().dropped, ..own }) {
+                    return Ok(());
+                }
             }
             if self.fabric.turn(self.link.as_mut()) {
                 last_traffic = now;
@@ -143,7 +160,6 @@ impl Switch {
                 sockets_due = now;
             }
         }
-        Ok(())
     }
 
     fn attend_to_sockets(&mut self) {

@@ -17,7 +17,9 @@ pub struct Ports {
     /// If the kernel shares the addresses, a bound socket keeps it off each port.
     reservations: Option<HashMap<u16, OwnedFd>>,
     /// How many one process may hold.
-    pub quota: usize,
+    quota: usize,
+    /// How many all may hold, leaving descriptors for processes to attach with.
+    capacity: usize,
 }
 
 impl Ports {
@@ -26,7 +28,18 @@ impl Ports {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let descriptors = maximum.filter(|_| shares_with_kernel).map_or(usize::MAX, |limit| limit as usize);
         let reservations = shares_with_kernel.then(HashMap::default);
-        Self { owners: vec![None; 1 << 16], reservations, quota: MOST_EACH.min(descriptors / 4) }
+        Self {
+            owners: vec![None; 1 << 16],
+            reservations,
+            quota: MOST_EACH.min(descriptors / 4),
+            capacity: descriptors / 4 * 3,
+        }
+    }
+
+    /// Whether there may be one more, beside those of a process, of its user and of everyone. A user gets only a
+    /// little more than one process, so that a quarter of the ephemeral range stays free.
+    pub fn has_room(&self, process: usize, user: usize, all: usize) -> bool {
+        process < self.quota && user < self.quota + self.quota / 5 && all < self.capacity
     }
 
     #[inline]

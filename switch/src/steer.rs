@@ -4,7 +4,7 @@ use std::mem::take;
 use std::net::IpAddr;
 
 use weft_link::{Checksum, Frame, Incoming, Link};
-use weft_tcp::{Arrival, Interface, Tuple};
+use weft_tcp::{Arrival, Dropped, Interface, Tuple};
 use weft_wire::icmp::Message;
 use weft_wire::tcp::Flags;
 use weft_wire::{Mac, arp, ethernet, ip, tcp};
@@ -30,6 +30,7 @@ impl Fabric {
     pub(crate) fn turn(&mut self, link: &mut dyn Link) -> bool {
         let arrived = link.receive();
         let mut moved = arrived.len();
+        self.counters.frames_in += moved as u64;
         arrived.iter().for_each(|frame| self.steer(frame.bytes(), frame.verified()));
         self.outbox.flush(link);
         moved += self.serve_kernel() + self.say_farewells();
@@ -66,9 +67,11 @@ impl Fabric {
                 }
                 None if self.tap.is_some() && segment.mac != self.interface.mac => self.give_to_kernel(frame),
                 None if self.interface.owns(segment.tuple.local) && (is_verified || segment.is_intact()) => {
+                    self.count(Dropped::NoConnection);
                     self.send(|interface, answer| interface.refuse(segment, answer));
                 }
-                None => {}
+                None if self.interface.owns(segment.tuple.local) => self.count(Dropped::Checksum),
+                None => self.count(Dropped::NotOurs),
             },
             Ok(Arrival::Complaint { tuple, .. }) => match owner(tuple) {
                 Some(index) => self.deliver(index, frame, false),
@@ -82,13 +85,22 @@ impl Fabric {
                 }
             }
             Ok(ping) if self.tap.is_none() => self.send(|interface, answer| interface.answer(ping, answer)),
+            Err(why) if self.tap.is_none() => self.count(*why),
             _ => self.give_to_kernel(frame),
         }
     }
 
+    fn count(&mut self, why: Dropped) {
+        self.counters.drops[why as usize] += 1;
+    }
+
     #[inline]
     fn deliver(&mut self, index: usize, frame: &[u8], is_verified: bool) {
-        if self.guests.get_mut(index).is_some_and(|guest| guest.deliver(frame, is_verified)) {
+        if self
+            .guests
+            .get_mut(index)
+            .is_some_and(|guest| guest.deliver(frame, is_verified, &mut self.counters.overruns))
+        {
             self.served.push(index);
         }
     }
@@ -99,7 +111,7 @@ impl Fabric {
 
     /// Sends the frame that `write` makes, if it makes one.
     fn send(&mut self, write: impl FnOnce(&Interface, &mut [u8]) -> Option<usize>) {
-        let Some(mut frame) = self.outbox.take() else { return };
+        let Some(mut frame) = self.outbox.take() else { return self.count(Dropped::NoBuffer) };
         match write(&self.interface, &mut frame) {
             Some(len) => self.dispatch(frame, len, Checksum::Complete),
             None => self.outbox.put_back(frame),
@@ -148,6 +160,7 @@ impl Fabric {
                 if self.ports.owner(tuple.local_port) == Some(index) =>
             {
                 self.guests[index].flows.note(tuple, mac, &header, payload);
+                self.counters.segments_out += 1;
                 let offloads = &self.description;
                 let may_offload = if tuple.local.is_ipv4() { offloads.checksums_ipv4 } else { offloads.checksums_ipv6 };
                 self.dispatch(frame, len, if theirs.verified() && may_offload { headers } else { Checksum::Complete });
@@ -157,7 +170,10 @@ impl Fabric {
                 self.outbox.put_back(frame);
                 self.send(|interface, question| interface.ask(neighbour, question));
             }
-            _ => self.outbox.put_back(frame),
+            _ => {
+                self.outbox.put_back(frame);
+                self.count(Dropped::NotOurs);
+            }
         }
     }
 

@@ -80,7 +80,7 @@ impl Bench {
         let mut switch = Switch::start(&options, || Ok((near, interface(0, HERE)))).unwrap();
         let stop = Arc::new(AtomicBool::new(false));
         let stopped = stop.clone();
-        let thread = Some(thread::spawn(move || switch.run(|| !stopped.load(Ordering::Relaxed))));
+        let thread = Some(thread::spawn(move || switch.run(|_| !stopped.load(Ordering::Relaxed))));
         Self { network, far: (far, VecDeque::new()), options, stop, thread, _directory: directory }
     }
 
@@ -286,10 +286,11 @@ fn one_process_cannot_take_every_port_nor_one_user_every_place() {
     let bench = Bench::new();
     let greedy = bench.attach(2000);
     assert_eq!((2001..u16::MAX).find(|&port| greedy.claim(port) != 0), Some(2000 + (17 << 10)));
-    bench.attach(60000);
+    let second = bench.attach(30000);
+    assert_eq!((30001..u16::MAX).find(|&port| second.claim(port) != 0), Some(30000 + (17 << 10) / 5));
     let callers: Vec<_> = (0..300).map(|_| bench.dial(Request::Describe)).collect();
     let refused = callers.iter().filter(|(_, reply, _)| matches!(reply, Reply::Refused(_))).count();
-    assert!((45..=46).contains(&refused), "{refused} were refused");
+    assert!(refused == 300 + 2 - 256, "{refused} were refused");
 }
 
 #[test]

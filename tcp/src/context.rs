@@ -17,7 +17,7 @@ pub struct Config {
     pub timestamps: bool,
     pub sack: bool,
     pub ecn: bool,
-    pub extensions: bool,
+
     pub delayed_ack: Duration,
     pub connect_timeout: Duration,
     pub retry_timeout: Duration,

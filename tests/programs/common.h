@@ -98,7 +98,7 @@ static inline struct ibv_qp_init_attr equip(struct end *end, struct ibv_context 
 	CHECK((end->memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) != MAP_FAILED);
 	CHECK(end->mr = ibv_reg_mr(end->pd, end->memory, size, ALL_RIGHTS | IBV_ACCESS_MW_BIND));
 	return (struct ibv_qp_init_attr){
-		.send_cq = end->cq, .recv_cq = end->cq, .qp_type = IBV_QPT_RC, .cap = {DEPTH, DEPTH, 4, 4, 256}};
+		.send_cq = end->cq, .recv_cq = end->cq, .qp_type = IBV_QPT_RC, .cap = {DEPTH, DEPTH, 4, 4, 64}};
 }
 
 static inline struct sockaddr *socket_address(const char *host, const char *port)

@@ -1,6 +1,8 @@
 /* What a program may do to itself while weft is in it. */
 #include "common.h"
 
+#include <dlfcn.h>
+
 static void reap(pid_t child)
 {
 	int status;
@@ -167,6 +169,19 @@ CASE(cancel_while_polling)
 		talk_to_self();
 		CHECK(!pthread_cancel(thread) && !pthread_join(thread, NULL));
 	}
+}
+
+CASE(last_thread_leaves)
+{
+	talk_to_self();
+	pthread_exit(NULL);
+}
+
+/* The test preloads a library whose destructor calls this pointer. */
+CASE(talk_in_a_destructor)
+{
+	talk_to_self();
+	*(void (**)(void))dlsym(RTLD_DEFAULT, "last_words") = talk_to_self;
 }
 
 CASE(exit_from_a_signal)

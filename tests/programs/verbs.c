@@ -214,6 +214,32 @@ CASE(completion_queue_overrun)
 	await_async_event(b.pd->context, IBV_EVENT_CQ_ERR);
 }
 
+CASE(windows)
+{
+	for (enum ibv_mw_type type = IBV_MW_TYPE_1; type <= IBV_MW_TYPE_2; type++) {
+		pair_up(7);
+		struct ibv_mw *window = ibv_alloc_mw(b.pd, type);
+		struct ibv_mw_bind_info view = {b.mr, (uintptr_t)b.memory, 100, IBV_ACCESS_REMOTE_WRITE};
+		a.peer.key = ibv_inc_rkey(window->rkey);
+		if (type == IBV_MW_TYPE_1)
+			CHECK(!ibv_bind_mw(b.qp, window, &(struct ibv_mw_bind){0, IBV_SEND_SIGNALED, view}));
+		else
+			post_request(&b, (struct ibv_send_wr){.opcode = IBV_WR_BIND_MW, .bind_mw = {window, a.peer.key, view}});
+		CHECK(complete(&b, IBV_WC_SUCCESS).opcode == IBV_WC_BIND_MW && ibv_dereg_mr(b.mr) == EBUSY);
+		fill(a.memory, 100, type);
+		perform(&a, IBV_WR_RDMA_WRITE, 0, 100);
+		CHECK(holds(b.memory, 100, type));
+		if (type == IBV_MW_TYPE_2) {
+			post_receive(&b, 0, 0);
+			post_request(&a, (struct ibv_send_wr){.opcode = IBV_WR_SEND_WITH_INV, .invalidate_rkey = a.peer.key});
+			complete(&a, IBV_WC_SUCCESS);
+			CHECK(complete(&b, IBV_WC_SUCCESS).invalidated_rkey == a.peer.key);
+		}
+		post(&a, IBV_WR_RDMA_WRITE, 0, type == IBV_MW_TYPE_1 ? 101 : 100);
+		complete(&a, IBV_WC_REM_ACCESS_ERR);
+	}
+}
+
 CASE(moved_regions)
 {
 	pair_up(7);

@@ -10,7 +10,7 @@ use weft_tests::{A, Host, Pair, Process, isolated, sh, source_root, spawn, wait_
 #[test]
 fn fio_moves_its_pattern() {
     isolated(|| {
-        let job = "fio --name=t --thread --ioengine=rdma --port=8998 --bs=4k --size=256k --iodepth=4";
+        let job = "fio --name=t --ioengine=rdma --port=8998 --bs=4k --size=256k --iodepth=4";
         let client = format!("{job} --rw=write --hostname={A} --buffer_pattern=0xfeedbeef");
         let pair = Pair::memif();
         for verb in ["write", "read"] {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use weft_tests::{Host, Pair, isolated, wait_until};
+use weft_tests::{Host, Pair, isolated, product, sh, wait_until};
 
 fn local_and_dpdk() -> [Host; 2] {
     [Host::default(), Host::new("--link net_null0,no-rx=1 --addr 127.0.0.1/8")]
@@ -58,5 +58,16 @@ fn blocking_calls_heed_signals_and_cancellation() {
             // The handler is `exit`, so the status is SIGALRM's number.
             assert_eq!(host.case("lifecycle", "exit_from_a_signal").finish().status.code(), Some(14));
         }
+    });
+}
+
+#[test]
+fn a_process_ends_with_its_last_thread_and_may_talk_until_then() {
+    isolated(|| {
+        local_and_dpdk().iter().for_each(|host| drop(host.case("lifecycle", "last_thread_leaves").succeed()));
+        let source = "void (*last_words)(void); __attribute__((destructor)) static void end(void) { last_words(); }";
+        sh(&format!("echo '{source}' | cc -shared -fPIC -x c -o late.so -"));
+        let preload = format!("{}/libweft.so:./late.so", product().display());
+        sh(&format!("LD_PRELOAD='{preload}' lifecycle alone 127.0.0.1 talk_in_a_destructor"));
     });
 }

@@ -42,6 +42,8 @@ fn doctor_fails_only_for_a_link_that_cannot_work() {
             ("0000:99:00.4", "`weft devices`"),
             ("net_af_packet0,iface=absent", "`ip link`"),
             ("net_nonsense0", "has no driver"),
+            ("net_af_xdp0,iface=lo --mtu 9000", "give --mtu"),
+            ("local --cores 1000", "CPU 1000"),
             ("switch:absent", "start `weft switch"),
         ] {
             spawn(&format!("weft doctor --link {link}")).fail().expect("FAULT").expect(cure);

@@ -1,7 +1,7 @@
 //! One port, shared through `weft switch`.
 
 use rustix::process::Signal;
-use weft_tests::{A, B, Host, Pair, Process, isolated, sh, spawn};
+use weft_tests::{A, B, Host, Pair, Process, counter, isolated, sh, spawn};
 
 fn start(flags: &str) -> Process {
     let mut switch = spawn(&format!("exec weft switch --name shared {flags}"));
@@ -18,7 +18,7 @@ fn behind_memif() -> (Process, Pair) {
 #[test]
 fn processes_share_the_port_and_reach_each_other() {
     isolated(|| {
-        let (_switch, pair) = behind_memif();
+        let (switch, pair) = behind_memif();
         let rping = |role: &str, port: u16| format!("rping {role} -a {A} -p {port} -C 10 -V");
         for (port, server) in (7001..7005).map(|port| (port, pair.server.serve(&rping("-s", port)))).collect::<Vec<_>>()
         {
@@ -27,6 +27,7 @@ fn processes_share_the_port_and_reach_each_other() {
         }
         pair.perftest("ib_write_bw -R -n 1000");
         pair.program("transfers", "sizes");
+        assert!(counter(switch.pid(), "frames_in") > 40_000 && counter(switch.pid(), "segments_out") > 0);
         let inside = Pair { client: pair.server.clone(), ..pair };
         inside.program("transfers", "sizes");
         inside.perftest("ib_read_bw -n 1000");

@@ -25,6 +25,7 @@ alone! {
     atomics_and_immediate_data_arrive: "verbs" "atomics_and_immediates",
     a_shared_receive_queue_raises_its_events: "verbs" "shared_receive_queue",
     a_completion_queue_resizes_and_reports_an_overrun: "verbs" "completion_queue_overrun",
+    a_window_shows_its_part_until_it_is_invalidated: "verbs" "windows",
     a_region_can_have_another_address_and_be_moved: "verbs" "moved_regions",
     a_port_with_no_listener_rejects: "connections" "nobody_listens",
     a_port_has_one_listener_and_can_be_bound_again_at_once: "connections" "ports",
@@ -66,6 +67,6 @@ fn rdma_cores_python_suite_passes() {
         let expected = include_str!("pyverbs.txt").lines();
         let listed = |verdict| expected.clone().filter_map(move |line| line.strip_prefix(verdict)?.split(' ').next());
         assert_eq!(named("failed "), listed("fails ").collect());
-        assert_eq!(named("passed ").len().to_string(), listed("passes ").collect::<String>());
+        assert_eq!(named("passed "), listed("passes ").collect());
     });
 }

@@ -57,7 +57,8 @@ fn the_kernels_tcp_talks_to_ours_in_both_roles_through_loss() {
              sysctl -qw net.ipv6.conf.va.disable_ipv6=1 && ethtool -K vb tx off tso off gso off
              ip addr add {B}/24 dev vb && ip addr add fd00::2/64 dev vb nodad"
         ));
-        let host = Host::new(&format!("--link net_af_packet0,iface=va --addr {A}/24 --addr fd00::1/64 --mpa-rev 1"));
+        let host = Host::new(&format!("--link net_af_packet0,iface=va --addr {A}/24 --addr fd00::1/64 --mpa-rev 1"))
+            .with("--peer-to-peer off");
         sh("nft add table inet lossy; for hook in input output; do
                 nft \"add chain inet lossy $hook { type filter hook $hook priority 0; }\"
                 nft add rule inet lossy $hook meta l4proto tcp numgen random mod 100 == 0 counter drop; done");

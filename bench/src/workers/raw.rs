@@ -71,7 +71,13 @@ impl End {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let options = dpdk::Options { device: args.device.clone(), mtu: args.mtu, queues: 1, eal: Vec::new() };
+    let options = dpdk::Options {
+        device: args.device.clone(),
+        mtu: args.mtu,
+        queues: 1,
+        offloads: dpdk::Offloads::Off,
+        eal: Vec::new(),
+    };
     let mut link = dpdk::open(&options)?.links.remove(0);
     while link.poll_event(weft_engine::now()) != Some(LinkEvent::Up) {
         std::thread::sleep(Duration::from_millis(1));

@@ -71,7 +71,7 @@ impl Device {
         let settings = &self.settings;
         Policy {
             revision: settings.mpa_rev,
-            falls_back: true,
+            is_direct: false,
             crc: settings.crc,
             markers: settings.markers,
             peer_to_peer: settings.peer_to_peer,

@@ -61,7 +61,7 @@ pub(super) struct Directory {
 
 impl Device {
     fn direct_policy(&self) -> Policy {
-        Policy { revision: 2, falls_back: false, peer_to_peer: true, rtr: Rtr::WRITE, ..self.policy() }
+        Policy { revision: 2, is_direct: true, peer_to_peer: true, rtr: Rtr::WRITE, ..self.policy() }
     }
 
     fn is_own(&self, address: IpAddr) -> bool {
@@ -74,6 +74,8 @@ impl Device {
         let (now, mut inner) = (self.now(), qp.lock());
         let is_seeking =
             !inner.is_streaming && matches!(inner.pair.state(), State::ReadyToReceive | State::ReadyToSend);
+        // The peer's next call is for this one's next life, so it looks no further unless it has work.
+        let is_seeking = is_seeking && (!inner.has_lost_peer || inner.pair.outstanding() > 0);
         let Some(peer) = inner.peer.filter(|_| is_seeking) else { return };
         let deserted = inner.deserted_since.map(|since| since + RETRIES);
         let since = (inner.pair.outstanding() > 0).then(|| *inner.waiting_since.get_or_insert(now));

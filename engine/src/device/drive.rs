@@ -28,6 +28,8 @@ const SPIN: Duration = Duration::from_micros(200);
 const SHORTEST_SLEEP: Duration = Duration::from_micros(10);
 const LONGEST_SLEEP: Duration = Duration::from_millis(2);
 const DOORBELL_SLEEP: Duration = Duration::from_millis(250);
+/// How often an idle thread looks whether the program still has any of its own.
+const LONELY: Duration = Duration::from_millis(500);
 /// After this many empty polls a caller starts to offer its core to others.
 const PATIENT_POLLS: u32 = 1024;
 
@@ -235,12 +237,26 @@ impl Device {
 
     fn poll_without_rest(&self, core: &Core, id: usize) {
         core_affinity::set_for_current(core_affinity::CoreId { id });
-        let mut looked = self.now();
+        let (mut looked, mut quiet_since) = (self.now(), self.now());
         while !self.is_closed.load(Ordering::Relaxed) {
-            for _ in 0..64 {
-                core.lock_politely().map(|engine| self.turn_locked(engine));
+            if (0..64)
+                .filter_map(|_| core.lock_politely().map(|engine| self.turn_locked(engine)))
+                .filter(|&worked| worked)
+                .count()
+                > 0
+            {
+                quiet_since = self.now();
             }
             self.glance_at_doorbell(core, &mut looked);
+            self.look_for_program(&mut quiet_since);
+        }
+    }
+
+    /// Now and then while there is nothing else to do.
+    fn look_for_program(&self, since: &mut Instant) {
+        if self.now() - *since >= LONELY {
+            weft_link::exit_if_deserted();
+            *since = self.now();
         }
     }
 
@@ -255,7 +271,7 @@ impl Device {
     /// Turns the engine whenever no caller does.
     fn cover(&self, core: &Core) {
         let _ = rustix::thread::set_current_timer_slack(1000.try_into().ok());
-        let (mut seen, mut nap) = (0, FIRST_NAP);
+        let (mut seen, mut nap, mut checked) = (0, FIRST_NAP, self.now());
         let (mut last_caller, mut last_traffic, mut looked) = (Instant(0), self.now(), self.now());
         let take_nap = |length| {
             core.rest.store(NAPPING, Ordering::SeqCst);
@@ -286,6 +302,7 @@ impl Device {
                 self.glance_at_doorbell(core, &mut looked);
             } else if has_company || silence >= SPIN {
                 self.sleep(core, (silence / 8).clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
+                self.look_for_program(&mut checked);
             }
         }
     }
@@ -311,7 +328,7 @@ impl Device {
 }
 
 /// Refuses a CPU that the engine's thread could not be pinned to.
-pub(super) fn check_cores(settings: &Settings) -> std::result::Result<(), OpenError> {
+pub fn check_cores(settings: &Settings) -> std::result::Result<(), OpenError> {
     let cores = &settings.cores;
     let is_refused = |&&id: &&usize| !core_affinity::set_for_current(core_affinity::CoreId { id });
     let refused =

@@ -31,7 +31,8 @@ pub fn open_port(settings: &Settings, queues: usize) -> Result<Port, OpenError> 
         LinkSpec::Local => local::open().map(Port::from),
         LinkSpec::Switch(name) => switch::open(name).map(Port::from),
         LinkSpec::Dpdk(device) => {
-            dpdk::open(&dpdk::Options { device: device.clone(), mtu: settings.mtu, queues, eal: settings.eal.clone() })
+            let Settings { mtu, offloads, .. } = *settings;
+            dpdk::open(&dpdk::Options { device: device.clone(), mtu, queues, offloads, eal: settings.eal.clone() })
         }
     }
 }

@@ -16,7 +16,7 @@ pub use connections::Offer;
 use crossbeam::utils::CachePadded;
 use direct::Directory;
 use drive::Core;
-pub use drive::Drive;
+pub use drive::{Drive, check_cores};
 pub(crate) use errands::Errands;
 use ipnet::IpNet;
 pub use links::{addresses, open_port};

@@ -138,6 +138,7 @@ impl Device {
         let control = &mut *self.control();
         let mut inner = qp.lock();
         let (from, home) = (inner.pair.state(), inner.home);
+        let is_busy = inner.is_streaming && inner.peer.is_none() && inner.pair.outstanding() > 0;
         let to = change.state.unwrap_or(from);
         let is_allowed = matches!(
             (from, to),
@@ -172,10 +173,17 @@ impl Device {
                 self.part(qp, Parting::Abandoned);
                 self.forget(control, qp.qpn(), false);
                 let mut inner = qp.lock();
-                (inner.peer, inner.waiting_since, inner.deserted_since, inner.depths) = Default::default();
+                (inner.peer, inner.waiting_since, inner.deserted_since, inner.has_lost_peer, inner.depths) =
+                    Default::default();
             }
             (Some(Terminate), _) => self.part(qp, Parting::Fault(Fault::Local)),
             (Some(Closing), Some(home)) => self.disconnect(home),
+            (Some(Error), Some(home)) if is_busy => self.with_engine(home.engine, |engine| {
+                if qp.lock().home.is_some() {
+                    engine.stack.break_off(home.index);
+                }
+                qp.lock().pair.fail(&Fault::Closed, self.now());
+            }),
             (Some(Error | Closing), _) => self.part(qp, Parting::Fault(Fault::Closed)),
             _ if peer.is_some() => self.attend(control, qp.qpn()),
             _ => {}

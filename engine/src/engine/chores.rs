@@ -89,9 +89,14 @@ impl Stack {
         {
             self.neighbours.doubt(hop, &self.interface, &mut self.cx);
         }
-        if session.patience.take_if(|(_, until)| *until <= now).is_some()
-            && let Some(qp) = session.qp.clone()
-        {
+        let is_overdue = session.overdue <= now;
+        if is_overdue {
+            session.overdue = Instant::NEVER;
+        }
+        let is_impatient = session.patience.take_if(|(_, until)| *until <= now).is_some()
+            || is_overdue && session.marks.contains(Marks::LEFT_BEHIND);
+        let lacks_rtr = is_overdue && session.qp.as_ref().is_some_and(|qp| qp.lock().pair.is_silent());
+        if let Some(qp) = session.qp.clone().filter(|_| is_impatient) {
             let mut qp = qp.lock();
             if qp.peer.is_none() {
                 qp.pair.lose_patience();
@@ -101,7 +106,7 @@ impl Stack {
             self.finish(index, Parting::Fault(fault));
         }
         self.relay_tcp_events(index);
-        if self.sessions[index].endpoint.deadline() <= now {
+        if lacks_rtr || self.sessions[index].endpoint.deadline() <= now {
             self.step(index, Input::Timeout);
         }
         self.touch(index);

@@ -113,7 +113,7 @@ impl Stack {
             self.sessions[oldest.index].tcp.abort(&mut self.cx);
             self.remove(oldest.index);
         }
-        let opening = self.opening(tuple, route.hop, Some(segment.mac), listener.tos);
+        let opening = self.opening(tuple, route.hop, Some(segment.mac), listener.tos, listener.policy.is_direct);
         let tcp = Connection::accept(opening, &segment.header, &self.interface, &self.cx);
         let endpoint = Endpoint::passive(listener.policy, self.cx.now);
         match self.insert(tcp, endpoint, &opening, route.hop, listener.lease.clone()).map(|session| session.id) {

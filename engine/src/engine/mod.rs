@@ -97,7 +97,7 @@ impl Engine {
             timestamps: s.timestamps,
             sack: s.sack,
             ecn: s.ecn,
-            extensions: s.extensions,
+
             delayed_ack: s.delayed_ack,
             connect_timeout: s.connect_timeout,
             retry_timeout: s.retry_timeout,

@@ -34,6 +34,8 @@ bitflags! {
         /// Its acknowledgement waits one turn for data to ride on.
         const LAZY_ACK = 8;
         const UNPUBLISHED = 16;
+        /// The peer has closed, but messages that it takes as delivered still wait for receives.
+        const LEFT_BEHIND = 32;
     }
 }
 
@@ -51,6 +53,8 @@ pub(super) struct Session {
     pub quiet_until: Instant,
     /// The position of the Send that waits for a receive, and when that has gone on too long.
     pub patience: Option<(u64, Instant)>,
+    /// When to stop waiting for the peer's ready-to-receive message, or for receives for what it left behind.
+    pub overdue: Instant,
     pub hop: Option<IpAddr>,
     /// The hop's hardware address is known.
     pub is_resolved: bool,
@@ -70,6 +74,17 @@ impl Session {
         let is_new = !self.marks.contains(mark);
         self.marks |= mark;
         is_new
+    }
+
+    /// Whether this side asked for the close, so that the peer may well stop in the middle of a message.
+    fn was_closed_here(&self) -> bool {
+        self.tcp.state() != weft_tcp::State::CloseWait
+    }
+
+    /// Whether it holds messages that the peer cannot know to be undelivered.
+    pub fn holds_messages(&self) -> bool {
+        let is_open = self.is_streaming && !self.endpoint.is_closing() && !self.tcp.is_weft();
+        is_open && self.qp.as_ref().is_some_and(|qp| qp.lock().pair.held().is_some())
     }
 }
 
@@ -101,7 +116,7 @@ impl Stack {
             Some(_) => return Err(Error(libc::EADDRINUSE)),
             None => {}
         }
-        let opening = self.opening(tuple, hop, None, tos);
+        let opening = self.opening(tuple, hop, None, tos, qp.lock().peer.is_some());
         let tcp = Connection::connect(opening, &self.interface, &self.cx);
         let session = self.insert(tcp, endpoint, &opening, hop, lease).ok_or(Error(libc::ENOMEM))?;
         qp.lock().home = Some(session.id);
@@ -109,13 +124,22 @@ impl Stack {
         Ok(session.id)
     }
 
-    /// `hint` is the station to use while the hop is unknown.
-    pub(super) fn opening(&mut self, tuple: Tuple, hop: Option<IpAddr>, hint: Option<Mac>, tos: u8) -> Opening {
+    /// `hint` is the station to use while the hop is unknown. A connection without rdma_cm is itself an extension, and
+    /// needs the others.
+    pub(super) fn opening(
+        &mut self,
+        tuple: Tuple,
+        hop: Option<IpAddr>,
+        hint: Option<Mac>,
+        tos: u8,
+        is_direct: bool,
+    ) -> Opening {
         let mac = match hop {
             Some(hop) => self.neighbours.resolve(hop, &self.interface, &mut self.cx).or(hint),
             None => Some(self.interface.mac),
         };
-        Opening { tuple, mac, tos, sequence: self.random.start(), timestamp: self.random.start() }
+        let extensions = is_direct || self.settings.extensions;
+        Opening { tuple, mac, tos, extensions, sequence: self.random.start(), timestamp: self.random.start() }
     }
 
     pub(super) fn insert(
@@ -139,6 +163,7 @@ impl Stack {
             armed: Instant::NEVER,
             quiet_until: Instant(0),
             patience: None,
+            overdue: Instant::NEVER,
             hop,
             is_resolved: opening.mac.is_some(),
             tos: opening.tos,
@@ -231,6 +256,12 @@ impl Stack {
         while let Some(event) = self.sessions[index].tcp.poll_event() {
             let input = match event {
                 weft_tcp::Event::Connected => Input::Connected,
+                weft_tcp::Event::PeerClosed if self.sessions[index].holds_messages() => {
+                    let session = &mut self.sessions[index];
+                    session.marks |= Marks::LEFT_BEHIND;
+                    session.overdue = self.cx.now + self.settings.ep_timeout;
+                    continue;
+                }
                 weft_tcp::Event::PeerClosed => Input::PeerClosed,
                 weft_tcp::Event::Closed => Input::Closed,
                 weft_tcp::Event::Failed(weft_tcp::Failure::Reset) => Input::Failed(Failure::Reset),
@@ -239,6 +270,21 @@ impl Stack {
             };
             self.step(index, input);
         }
+    }
+
+    /// Acts on the peer's close, once nothing that came before it waits any more.
+    #[cold]
+    pub(super) fn close_behind_peer(&mut self, index: usize) {
+        if !self.sessions[index].holds_messages() {
+            self.sessions[index].marks -= Marks::LEFT_BEHIND;
+            self.step(index, Input::PeerClosed);
+        }
+    }
+
+    /// Takes the queue pair out of a session in the middle of its work, and resets the connection.
+    pub fn break_off(&mut self, index: usize) {
+        self.part(index, Parting::Fault(Fault::Closed));
+        self.step(index, Input::Failed(Failure::Reset));
     }
 
     /// Gives the endpoint an input that it cannot refuse.
@@ -261,7 +307,8 @@ impl Stack {
                 Action::Redial => {
                     session.tcp.abort(&mut self.cx);
                     let (tuple, hop, tos) = (*session.tcp.tuple(), session.hop, session.tos);
-                    let opening = self.opening(tuple, hop, None, tos);
+                    tracing::info!("{} hung up on MPA revision 2, so revision 1 is tried", tuple.ends().1);
+                    let opening = self.opening(tuple, hop, None, tos, false);
                     let session = &mut self.sessions[index];
                     (session.tcp, session.is_resolved) =
                         (Connection::connect(opening, &self.interface, &self.cx), opening.mac.is_some());
@@ -298,9 +345,8 @@ impl Stack {
         let Some(qp) = &session.qp else { return };
         let mut qp = qp.lock();
         let Agreement { crc, markers_out, markers_in, depths, is_initiator, rtr, .. } = agreement;
-        // Only weft connects without rdma_cm.
         let is_direct = qp.peer.is_some();
-        let opcodes = match (session.tcp.is_weft() || is_direct, self.settings.rfc7306) {
+        let opcodes = match (session.tcp.is_weft(), self.settings.rfc7306) {
             (true, _) => Opcodes::Weft,
             (false, true) => Opcodes::Rfc7306,
             (false, false) => Opcodes::Rfc5040,
@@ -322,6 +368,8 @@ impl Stack {
         }
         if is_initiator {
             self.lobby.latest_call = Some(session.id);
+        } else if !rtr.is_empty() {
+            session.overdue = now + self.settings.ep_timeout;
         }
         session.is_streaming = true;
         session.marks |= Marks::WORK;
@@ -331,7 +379,7 @@ impl Stack {
         let (session, now) = (&mut self.sessions[index], self.cx.now);
         let Some(qp) = session.qp.take() else { return };
         let mut qp = qp.lock();
-        let lost = Fault::Lost(Status::RetriesExceeded);
+        let is_seeker = qp.peer.is_some() && qp.pair.state() != State::Closing;
         let ending = match parting {
             Parting::Fault(fault) => {
                 let (ending, remote) = (qp.pair.fail(&fault, now), session.tcp.tuple().ends().1);
@@ -347,15 +395,20 @@ impl Stack {
                 ending
             }
             Parting::Abandoned => qp.pair.abandon(),
-            // As on InfiniBand, it outlives its peer's reset, and goes back to looking for it.
-            Parting::Stopped(_) if qp.peer.is_some() && !session.is_streaming => Default::default(),
-            Parting::Stopped(failure) if qp.peer.is_some() && (failure.is_none() || qp.pair.is_silent()) => {
+            // As on InfiniBand, it outlives its peer's reset.
+            Parting::Stopped(_) if is_seeker && !session.is_streaming => Default::default(),
+            Parting::Stopped(failure) if is_seeker && (failure.is_none() || qp.pair.is_silent()) => {
+                qp.has_lost_peer |= qp.pair.has_carried_work();
                 qp.pair.disconnect().unwrap_or_else(|| {
                     qp.deserted_since = Some(now);
                     Ending { terminate: None, held: qp.pair.held().map(|(position, _)| position) }
                 })
             }
-            Parting::Stopped(failure) => qp.pair.fail(if failure.is_some() { &lost } else { &Fault::Closed }, now),
+            Parting::Stopped(Some(_)) => qp.pair.fail(&Fault::Lost(Status::RetriesExceeded), now),
+            Parting::Stopped(None) if qp.pair.is_inside_message() && !session.was_closed_here() => {
+                qp.pair.fail(&Fault::Lost(Status::Flushed), now)
+            }
+            Parting::Stopped(None) => qp.pair.fail(&Fault::Closed, now),
         };
         (qp.home, qp.is_streaming, qp.has_rung, session.patience) = (None, false, false, None);
         if std::mem::take(&mut session.is_streaming) {

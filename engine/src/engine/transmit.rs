@@ -27,7 +27,10 @@ impl Engine {
     #[inline]
     pub fn transmit(&mut self) {
         let (stack, link) = (&mut self.stack, self.link.as_mut());
-        while let Some(index) = stack.bell.pop() {
+        // Popping an empty queue costs a fence, which waits for every frame that was just written.
+        while !stack.bell.is_empty()
+            && let Some(index) = stack.bell.pop()
+        {
             stack.ring(index);
         }
         let limit = stack.cx.counters.bytes_out + TURN;
@@ -90,6 +93,10 @@ impl Stack {
             left = Left::Data;
         }
 
+        if self.sessions[index].marks.contains(Marks::LEFT_BEHIND) {
+            self.close_behind_peer(index);
+        }
+
         let (session, now) = (&mut self.sessions[index], self.cx.now);
         if session.tcp.owes_ack(now) {
             if session.tcp.is_ack_urgent() {
@@ -103,7 +110,7 @@ impl Stack {
         }
 
         let quiet = if session.quiet_until > now { session.quiet_until } else { Instant::NEVER };
-        let patience = session.patience.map_or(Instant::NEVER, |(_, until)| until);
+        let patience = session.patience.map_or(Instant::NEVER, |(_, until)| until).min(session.overdue);
         let deadline = session.tcp.deadline(&self.cx).min(session.endpoint.deadline()).min(quiet).min(patience);
         if deadline < session.armed {
             self.timers.remove(&(std::mem::replace(&mut session.armed, deadline), index));

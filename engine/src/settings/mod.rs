@@ -14,12 +14,14 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 pub use tracing::level_filters::LevelFilter;
+use weft_link::dpdk::Offloads;
 
 pub use given::{CONFIG_VARIABLE, Given};
 use syntax::{Addresses, Cores, File, Gateways, Link, Number, OneOf, Optional, Size, Syntax, Time, Words};
 
 const ON_OFF: OneOf<bool> = OneOf(&[("on", true), ("off", false)]);
 const RTRS: OneOf<Rtr> = OneOf(&[("read", Rtr::Read), ("write", Rtr::Write), ("send", Rtr::Send)]);
+const OFFLOADS: OneOf<Offloads> = OneOf(&[("off", Offloads::Off), ("safe", Offloads::Safe), ("all", Offloads::All)]);
 const LEVELS: OneOf<LevelFilter> = OneOf(&[
     ("off", LevelFilter::OFF),
     ("error", LevelFilter::ERROR),
@@ -70,6 +72,8 @@ settings! {
         mtu: u16 = "1500", Number(576, 9000);
         /// Run one engine on each of these CPUs, polling without rest. With none, the program's own threads drive one.
         cores: Vec<usize> = "", Cores;
+        /// Which of a DPDK port's checksum and segmentation offloads to use.
+        offloads: Offloads = "safe", OFFLOADS;
         /// More arguments for DPDK's environment layer.
         eal: Vec<String> = "", Words;
     }
@@ -86,7 +90,7 @@ settings! {
         markers: bool = "off", ON_OFF;
         /// The MPA revision to offer.
         mpa_rev: u8 = "2", Number(0, 2);
-        /// Offer peer-to-peer mode, in which either side may send first. Needs MPA revision 2.
+        /// Offer peer-to-peer mode, in which either side may send first. Below MPA revision 2, send an empty Write first.
         peer_to_peer: bool = "on", ON_OFF;
         /// The ready-to-receive message to offer in peer-to-peer mode.
         rtr: Rtr = "read", RTRS;

@@ -26,8 +26,19 @@ pub struct Options {
     pub mtu: u16,
     /// The most queues to use.
     pub queues: usize,
+    pub offloads: Offloads,
     /// More arguments for the EAL.
     pub eal: Vec<String>,
+}
+
+/// Which of a port's checksum and segmentation offloads to use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Offloads {
+    Off,
+    /// Those that its driver's source gives no cause to doubt.
+    #[default]
+    Safe,
+    All,
 }
 
 /// Hears DPDK's log lines.

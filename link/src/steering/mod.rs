@@ -9,6 +9,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crossbeam::queue::{ArrayQueue, SegQueue};
 pub use rss::Rss;
@@ -43,7 +44,7 @@ impl Port {
         let info = self.links[0].info().clone();
         let desk = |_| Desk { inbox: ArrayQueue::new(QUEUE), events: SegQueue::new() };
         let (desks, outbox, spare) = ((0..engines).map(desk).collect(), ArrayQueue::new(QUEUE), ArrayQueue::new(QUEUE));
-        let exchange = Arc::new(Exchange { rss: rss.clone(), is_steered, desks, outbox, spare });
+        let exchange = Arc::new(Exchange { rss: rss.clone(), is_steered: is_steered.into(), desks, outbox, spare });
         let mut queues = self.links.into_iter();
         let links = (0..engines).map(|index| {
             let queue =
@@ -64,7 +65,8 @@ struct Desk {
 
 struct Exchange {
     rss: Rss,
-    is_steered: bool,
+    /// The port follows `rss`, as far as we have seen.
+    is_steered: AtomicBool,
     desks: Vec<Desk>,
     /// From engines without a queue, for the first engine to send.
     outbox: ArrayQueue<(Vec<u8>, Checksum)>,
@@ -72,6 +74,21 @@ struct Exchange {
 }
 
 impl Exchange {
+    /// The engine for a frame that came on `queue`, or `None` for all. Each SYN checks the port's hash against ours.
+    #[inline]
+    fn owner(&self, frame: &[u8], queue: usize) -> Option<usize> {
+        let is_steered = self.is_steered.load(Ordering::Relaxed);
+        if is_steered && rss::is_later_segment(frame) {
+            return Some(queue);
+        }
+        let owner = self.rss.queue_for_frame(frame)?;
+        if is_steered && owner != queue && self.is_steered.swap(false, Ordering::Relaxed) {
+            tracing::warn!(
+                "the port does not steer by the hash that it reports, so frames are handed over in software"
+            );
+        }
+        Some(owner)
+    }
     fn copy(&self, bytes: &[u8]) -> Vec<u8> {
         let mut copy = self.spare.pop().unwrap_or_default();
         copy.clear();
@@ -185,10 +202,7 @@ impl Link for Steered {
         }
         for frame in link.receive() {
             let bytes = frame.bytes();
-            let owner = match exchange.is_steered {
-                true => rss::flow(bytes).map(|_| self.index),
-                false => exchange.rss.queue_for_frame(bytes),
-            };
+            let owner = exchange.owner(bytes, self.index);
             for index in owner.map_or(0..exchange.desks.len(), |owner| owner..owner + 1) {
                 if index == self.index {
                     // SAFETY: the inner link's loan lasts as long as ours.

@@ -44,7 +44,7 @@ impl Rss {
 
     /// The same for a frame, unless it holds no TCP segment.
     pub fn queue_for_frame(&self, frame: &[u8]) -> Option<usize> {
-        flow(frame).map(|(addresses, ports)| self.queue_of(self.hash(addresses, ports)))
+        flow(frame).map(|(addresses, header)| self.queue_of(self.hash(addresses, &header[..4])))
     }
 
     fn queue_of(&self, hash: u32) -> usize {
@@ -64,8 +64,14 @@ impl Rss {
     }
 }
 
-/// The two addresses and the two ports of a TCP segment.
-pub(super) fn flow(frame: &[u8]) -> Option<(&[u8], &[u8])> {
+/// Whether a frame holds a TCP segment other than a SYN.
+#[inline]
+pub(super) fn is_later_segment(frame: &[u8]) -> bool {
+    flow(frame).is_some_and(|(_, header)| header[13] & 2 == 0)
+}
+
+/// The two addresses of a TCP segment, and its header from the ports to the flags.
+fn flow(frame: &[u8]) -> Option<(&[u8], &[u8])> {
     const TCP: u8 = libc::IPPROTO_TCP as u8;
     let typed = frame.get(if frame.get(12..14)? == [0x81, 0] { 16 } else { 12 }..)?;
     let (addresses, tcp) = match *typed.first_chunk::<12>()? {
@@ -73,7 +79,7 @@ pub(super) fn flow(frame: &[u8]) -> Option<(&[u8], &[u8])> {
         [0x86, 0xdd, .., TCP, _, _, _] => (10..42, 42),
         _ => return None,
     };
-    Some((typed.get(addresses)?, typed.get(tcp..tcp + 4)?))
+    Some((typed.get(addresses)?, typed.get(tcp..tcp + 14)?))
 }
 
 #[cfg(test)]

@@ -16,6 +16,8 @@ pub struct Opening {
     /// The next station, if it is known yet.
     pub mac: Option<Mac>,
     pub tos: u8,
+    /// Whether to offer weft's.
+    pub extensions: bool,
     /// Two unpredictable numbers.
     pub sequence: u32,
     pub timestamp: u32,
@@ -38,7 +40,7 @@ impl Connection {
                 timestamps: config.timestamps,
                 sack: config.sack,
                 ecn: config.ecn,
-                weft: config.extensions,
+                weft: opening.extensions,
             },
             timestamp_offset: opening.timestamp,
             sender: Sender { origin: Origin(SeqNum(opening.sequence) + 1), window_set_at: -1, ..Sender::default() },

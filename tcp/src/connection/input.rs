@@ -195,8 +195,9 @@ impl Connection {
             State::FinWait2 => self.end(State::TimeWait, Some(Event::Closed), cx),
             _ => return,
         }
-        // If both ends went on waiting for their own FIN to be acknowledged, neither would be.
-        (self.receiver.next, self.receiver.limit) = (self.receiver.next + 1, None);
+        // A weft peer is told what was not delivered. Any other must hear why before that is acknowledged.
+        self.receiver.limit.take_if(|limit| self.options.weft || *limit == position as u64);
+        self.receiver.next += 1;
         self.news.get_or_insert_default().peer_closed = true;
     }
 }

@@ -172,7 +172,13 @@ impl Connection {
             Timer::Handshake => self.owes_signal = true,
             Timer::Reorder => self.detect_losses(now),
             Timer::Probe => (clock.sent, clock.probes, self.recovery.owes_probe) = (now, clock.probes + 1, true),
-            Timer::Retransmit => self.handle_retransmission_timeout(cx),
+            Timer::Retransmit => {
+                // If both ends went on waiting for their own FIN to be acknowledged, neither would be.
+                if clock.expiries > 2 && matches!(self.state, State::CloseWait | State::Closing | State::LastAck) {
+                    self.receiver.limit = None;
+                }
+                self.handle_retransmission_timeout(cx);
+            }
             Timer::Persist | Timer::Keepalive => {
                 clock.signalled(now);
                 self.owes_signal = true;

@@ -4,6 +4,7 @@ use weft_engine::{Event, Settings};
 use weft_rdmap::{Extra, Operation};
 use weft_tcp::Interface;
 use weft_wire::ip::Ecn;
+use weft_wire::mpa::Startup;
 use weft_wire::rdmap::Opcode;
 use weft_wire::tcp::{Flags, Timestamps};
 use weft_wire::terminate::Terminate;
@@ -139,7 +140,13 @@ pub fn segments(bytes: &[u8]) {
 
 /// FPDUs on an established connection, most with a good CRC and some with a good key.
 pub fn stream(bytes: &[u8]) {
-    let (mut puppet, end) = Puppet::established(Settings { rfc7306: true, ..Settings::default() });
+    // Without a CRC, chance gets as far as the markers.
+    let is_marked = bytes.first().is_some_and(|first| first % 4 == 3);
+    let mut puppet =
+        Puppet::new(Settings { rfc7306: true, markers: is_marked, crc: !is_marked, ..Settings::default() });
+    let (end, _) = puppet.connect(&Startup { crc: !is_marked, ..request() });
+    puppet.write(if is_marked { &[0; 4] } else { &[] });
+    puppet.write_fpdu(&tagged(Opcode::Write, end.key, BASE, &[0; 400]));
     keep_busy(&end);
     end.post(4, Operation::FetchAdd { key: Stag(7), address: 0, add: 1 }, 8);
     for (choice, piece) in pieces(bytes) {

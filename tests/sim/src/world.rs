@@ -8,6 +8,7 @@ use std::time::Duration;
 use weft_engine::{BindOptions, Binding, Chance, Clock, Device, Event, Settings};
 use weft_link::Instant;
 use weft_link::sim::{Network, Weather};
+use weft_link::steering::Port;
 
 use crate::{End, Events};
 
@@ -86,12 +87,18 @@ impl World {
         self.add_with(settings, 1, 1)
     }
 
-    pub fn add_with(&mut self, mut settings: Settings, engines: usize, queues: usize) -> Host {
+    pub fn add_with(&mut self, settings: Settings, engines: usize, queues: usize) -> Host {
+        self.add_port(settings, engines, queues, |_| {})
+    }
+
+    /// The same, and `change` has its way with the port first.
+    pub fn add_port(&mut self, mut settings: Settings, engines: usize, queues: usize, change: fn(&mut Port)) -> Host {
         let number = self.hosts.len() as u64 + 1;
         if settings.addr.is_empty() {
             settings.addr.push(format!("10.0.0.{number}/24").parse().unwrap());
         }
-        let (address, port) = (settings.addr[0].addr(), self.network.attach(settings.mtu, queues, self.buffers));
+        let (address, mut port) = (settings.addr[0].addr(), self.network.attach(settings.mtu, queues, self.buffers));
+        change(&mut port);
         let (clock, chance) =
             (Clock::Virtual(self.network.clock().clone()), Chance::seeded(self.seed << 8 | number, self.wraps_soon));
         let host = Host { device: Device::manual(settings, port, engines, clock, chance).unwrap(), address, engines };

@@ -12,7 +12,7 @@ use script::{SIZE, Script};
 use weft_engine::settings::Rtr;
 use weft_engine::{Event, Settings, lock};
 use weft_link::sim::Weather;
-use weft_rdmap::{Access, Operation, Pd, Stag, Status};
+use weft_rdmap::{Access, Operation, Pd, Stag, State, Status};
 
 use crate::{BASE, End, Host, World, millis};
 
@@ -123,7 +123,7 @@ impl Pair {
             Script::new(random, (&ends[0], first), (&ends[1], second), is_weft),
             Script::new(random, (&ends[1], second), (&ends[0], first), is_weft),
         ];
-        Self { ends, scripts, expected, is_weft: hosts[0].device.settings().extensions }
+        Self { ends, scripts, expected, is_weft }
     }
 
     /// Returns whether all is done.
@@ -139,8 +139,9 @@ impl Pair {
     }
 
     fn end(mut self, world: &World, random: &mut StdRng) {
-        match random.random_range(0..4) {
+        match random.random_range(0..5) {
             0 if self.is_weft => self.trespass(world, random),
+            3 if self.is_weft => return self.interrupt(world, random),
             1 | 2 if self.ends[0].connection.is_some() => {
                 self.ends[..random.random_range(1..=2)].iter().for_each(End::disconnect);
                 for end in &self.ends {
@@ -153,6 +154,24 @@ impl Pair {
             assert!(end.memory() == expected, "the memory differs from the model's");
             assert_eq!(end.poll(), None);
         }
+    }
+
+    /// Either end leaves in the middle of some Writes. Each still completes once, and none succeeds without arriving.
+    fn interrupt(&mut self, world: &World, random: &mut StdRng) {
+        const LEN: usize = 3000;
+        let ([own, other], count) = (&mut self.ends, random.random_range(1..20));
+        random.fill(&mut own.memory_mut()[..LEN]);
+        for id in 0..count {
+            own.post(id, Operation::Write { key: other.key, address: BASE + id * LEN as u64, immediate: None }, LEN);
+        }
+        world.run_for(millis(1) / pick(random, &[1, 30, 300]));
+        pick(random, &[&*own, &*other]).enter(pick(random, &[State::Error, State::Closing]));
+        for id in 0..count {
+            let completion = own.wait(world);
+            let has_arrived = other.memory()[id as usize * LEN..][..LEN] == own.memory()[..LEN];
+            assert!(completion.id == id && (has_arrived || completion.status != Status::Success), "{completion:?}");
+        }
+        assert_eq!(own.poll(), None);
     }
 
     /// A refused request fails, whatever is lost, and nothing behind it takes effect.

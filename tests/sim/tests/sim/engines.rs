@@ -35,3 +35,17 @@ fn a_port_that_cannot_steer_has_its_frames_handed_over_and_counted() {
     assert_eq!(active.counts("connections"), [16; 4]);
     assert!(passive.count("handed_over") > passive.count("frames_in") / 2);
 }
+
+#[test]
+fn a_port_that_does_not_follow_the_hash_it_reports_is_found_out() {
+    let mut world = World::new(0, CALM);
+    let server = world.add(Settings::default());
+    let client =
+        world.add_port(Settings::default(), 4, 4, |port| port.rss.iter_mut().for_each(|rss| rss.key.reverse()));
+    for _ in 0..8 {
+        let (own, other) = world.pair(&client, &server, 8);
+        own.post(1, other.as_target(), 8);
+        assert_eq!(own.wait(&world).status, weft_rdmap::Status::Success);
+    }
+    assert!(client.count("handed_over") > 0);
+}

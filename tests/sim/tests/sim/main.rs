@@ -1,6 +1,7 @@
 //! The engine against its model, against scripted peers, and against the inputs that once broke it.
 
 mod connections;
+mod endings;
 mod engines;
 mod goodput;
 mod mpa;
