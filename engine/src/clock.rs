@@ -23,6 +23,37 @@ impl Clock {
     }
 }
 
+/// The last reading of a clock. Reading the system's takes as long as the rest of an idle turn, so a reading is used
+/// again for as long as the processor's cycle counter says that it is fresh.
+#[derive(Debug, Default)]
+pub(crate) struct Reading {
+    time: Instant,
+    cycles: u64,
+}
+
+impl Reading {
+    /// In cycles, so about a microsecond.
+    const FRESH: u64 = 3000;
+
+    #[inline]
+    pub fn of(&mut self, clock: &Clock) -> Instant {
+        match (clock, cycles()) {
+            (Clock::System, Some(cycles)) if cycles.wrapping_sub(self.cycles) < Self::FRESH => {}
+            (_, cycles) => *self = Self { time: clock.now(), cycles: cycles.unwrap_or(0) },
+        }
+        self.time
+    }
+}
+
+#[inline]
+fn cycles() -> Option<u64> {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every such processor has the instruction.
+    return Some(unsafe { std::arch::x86_64::_rdtsc() });
+    #[cfg(not(target_arch = "x86_64"))]
+    None
+}
+
 /// `CLOCK_MONOTONIC`.
 #[inline]
 pub fn now() -> Instant {

@@ -21,6 +21,7 @@ mod memory;
 mod parked;
 mod queue_pair;
 mod receive_queue;
+mod run;
 mod send_queue;
 mod slots;
 mod stream;
@@ -34,6 +35,7 @@ pub use keys::{Access, Keys, Pd, Region, WindowKind};
 pub use memory::Memory;
 pub use queue_pair::{Capacity, QpConfig, Qpn, QueuePair, State};
 pub use receive_queue::SharedReceiveQueue;
+pub use run::Run;
 pub use stream::{Opcodes, Start, Terms};
 pub use weft_wire::Stag;
 pub use work::{

@@ -57,6 +57,15 @@ impl<'keys> Span<'keys> {
         self.memory.len
     }
 
+    /// Cuts off its first `len` bytes.
+    #[inline]
+    pub fn take(&mut self, len: usize) -> Self {
+        let Memory { start, len: all } = self.memory;
+        assert!(len <= all);
+        self.memory = Memory { start: start.wrapping_add(len), len: all - len };
+        Self::granted(Memory { start, len })
+    }
+
     #[inline]
     fn source(&self, to: &[u8]) -> *const u8 {
         assert_eq!(to.len(), self.len());

@@ -15,7 +15,7 @@ use crate::{Access, Extra, Fault, Keys, Opcodes, Operation, Payload, QueuePair, 
 
 /// What is to be sent next.
 #[derive(Clone, Copy)]
-enum Turn {
+pub(crate) enum Turn {
     ReadyToReceive(Rtr),
     Response(Response),
     Request(Ticket),
@@ -61,7 +61,7 @@ impl QueuePair {
 
 impl Stream {
     #[inline]
-    fn turn(&self, queues: &Queues) -> Option<Turn> {
+    pub fn turn(&self, queues: &Queues) -> Option<Turn> {
         match self.start {
             Some(Start::Responder(_)) => return None,
             Some(Start::Initiator(kind)) => return Some(Turn::ReadyToReceive(kind)),
@@ -98,6 +98,24 @@ impl Stream {
 #[inline]
 pub(crate) fn sendable(stag: Stag) -> Stag {
     if stag == Stag(0) { NO_KEY } else { stag }
+}
+
+/// The header of the segment at `offset` in a Write.
+#[inline]
+pub(crate) fn write_header(key: Stag, address: u64, offset: u32, last: bool) -> Header {
+    let target = Target::Tagged { stag: sendable(key), offset: address.wrapping_add(offset.into()) };
+    Header { opcode: Opcode::Write, last, target }
+}
+
+/// The same in the next Send.
+#[inline]
+pub(crate) fn send_header(stream: &Stream, extra: Extra, flags: SendFlags, offset: u32, last: bool) -> Header {
+    let (plain, solicited, argument) = match extra {
+        Extra::None => (Opcode::Send, Opcode::SendSolicited, 0),
+        Extra::Invalidate(stag) => (Opcode::SendInvalidate, Opcode::SendSolicitedInvalidate, sendable(stag).0),
+        Extra::Immediate(data) => (Opcode::SendImmediate, Opcode::SendSolicitedImmediate, u32::from_be_bytes(data)),
+    };
+    stream.untagged(if flags.contains(SendFlags::SOLICITED) { solicited } else { plain }, argument, offset, last)
 }
 
 struct Transmitter<'a, 'p> {
@@ -161,7 +179,7 @@ impl Transmitter<'_, '_> {
     fn request(&mut self, ticket: Ticket) -> Result<Fitted, Status> {
         let owner = self.queues.owner;
         match self.queues.sends.get(ticket).operation {
-            Operation::Write { key, address, immediate } => self.write(ticket, sendable(key), address, immediate),
+            Operation::Write { key, address, immediate } => self.write(ticket, key, address, immediate),
             Operation::Send(extra) => self.send(ticket, extra),
             Operation::Read { key, address } => {
                 let len = self.queues.sends.get(ticket).len;
@@ -194,10 +212,7 @@ impl Transmitter<'_, '_> {
     ) -> Result<Fitted, Status> {
         let &Request { len, flags, .. } = self.queues.sends.get(ticket);
         if self.stream.request_offset != Some(len) {
-            let header = |_: &Stream, offset: u32, last| {
-                let target = Target::Tagged { stag, offset: address.wrapping_add(offset.into()) };
-                Header { opcode: Opcode::Write, last, target }
-            };
+            let header = |_: &Stream, offset, last| write_header(stag, address, offset, last);
             match self.data(ticket, ddp::TAGGED_SIZE, header)? {
                 Some(true) => {}
                 more => return Ok(more.is_some()),
@@ -216,13 +231,8 @@ impl Transmitter<'_, '_> {
     fn send(&mut self, ticket: Ticket, extra: Extra) -> Result<Fitted, Status> {
         let request = self.queues.sends.get_mut(ticket);
         request.msn = Some(self.stream.outbound_msn[rdmap::SEND_QUEUE as usize].0);
-        let (plain, solicited, argument) = match extra {
-            Extra::None => (Opcode::Send, Opcode::SendSolicited, 0),
-            Extra::Invalidate(stag) => (Opcode::SendInvalidate, Opcode::SendSolicitedInvalidate, sendable(stag).0),
-            Extra::Immediate(data) => (Opcode::SendImmediate, Opcode::SendSolicitedImmediate, u32::from_be_bytes(data)),
-        };
-        let opcode = if request.flags.contains(SendFlags::SOLICITED) { solicited } else { plain };
-        let header = |stream: &Stream, offset, last| stream.untagged(opcode, argument, offset, last);
+        let flags = request.flags;
+        let header = |stream: &Stream, offset, last| send_header(stream, extra, flags, offset, last);
         let last = self.data(ticket, ddp::UNTAGGED_SIZE, header)?;
         if last == Some(true) {
             self.stream.outbound_msn[rdmap::SEND_QUEUE as usize].advance();
@@ -333,8 +343,7 @@ impl Transmitter<'_, '_> {
 
     /// Sends `len` bytes of the response to `request`, and returns what remains of it.
     fn read_response(&mut self, request: ReadRequest, len: u32) -> Result<Option<ReadRequest>, Cause> {
-        let target = Target::Tagged { stag: request.sink, offset: request.sink_offset };
-        let header = Header { opcode: Opcode::ReadResponse, last: len == request.len, target };
+        let header = request.response_header(len == request.len);
         let source = Sge { address: request.source_offset, len, key: request.source };
         let pushed = self.payload.push(&mut self.stream.framing, &header, len as usize, |fpdu| {
             if len > 0 {
@@ -343,12 +352,7 @@ impl Transmitter<'_, '_> {
             Ok(())
         });
         pushed.map_err(Denial::of_request)?;
-        Ok((!header.last).then_some(ReadRequest {
-            sink_offset: request.sink_offset.wrapping_add(len.into()),
-            source_offset: request.source_offset + u64::from(len),
-            len: request.len - len,
-            ..request
-        }))
+        Ok((!header.last).then(|| request.after(len)))
     }
 }
 

@@ -55,6 +55,8 @@ pub struct Segment<'a> {
     pub tuple: Tuple,
     pub header: tcp::Header,
     pub payload: &'a [u8],
+    /// Where in the frame the header starts, and the payload.
+    pub offsets: (u16, u16),
     /// The sum of everything but the payload.
     pub sum: Sum,
     pub ecn: Ecn,
@@ -150,7 +152,9 @@ impl Interface {
                 let (local_port, remote_port) = (header.destination_port, header.source_port);
                 let tuple = Tuple { local: ip.destination, remote: ip.source, local_port, remote_port };
                 let sum = sum + ip.pseudo_sum(body.len());
-                Ok(Arrival::Segment(Segment { tuple, header, payload, sum, ecn: ip.ecn, mac: outer.source }))
+                let offset_of = |part: &[u8]| (part.as_ptr().addr() - frame.as_ptr().addr()) as u16;
+                let offsets = (offset_of(body), offset_of(payload));
+                Ok(Arrival::Segment(Segment { tuple, header, payload, offsets, sum, ecn: ip.ecn, mac: outer.source }))
             }
             (ip::ICMP, IpAddr::V4(_)) | (ip::ICMPV6, IpAddr::V6(_)) => self.classify_icmp(outer.source, &ip, body),
             _ => Err(Dropped::NotOurs),

@@ -15,7 +15,7 @@ mod neighbours;
 mod reassembly;
 mod rtt;
 
-pub use connection::{Connection, Event, Failure, Opening, Room, Stall, State, Statistics};
+pub use connection::{Connection, Event, Failure, Opening, Prediction, Room, Stall, State, Statistics};
 pub use context::{Config, Context, Counters, Dropped};
 pub use interface::{Arrival, Interface, Route, Segment, Tuple};
 pub use neighbours::Neighbours;

@@ -85,6 +85,20 @@ pub struct ReadRequest {
 }
 
 impl ReadRequest {
+    /// What remains of it once `len` bytes are answered.
+    #[inline]
+    pub fn after(self, len: u32) -> Self {
+        let (sink_offset, source_offset) =
+            (self.sink_offset.wrapping_add(len.into()), self.source_offset.wrapping_add(len.into()));
+        Self { sink_offset, source_offset, len: self.len - len, ..self }
+    }
+
+    /// The header of its response's next segment.
+    #[inline]
+    pub fn response_header(&self, last: bool) -> crate::ddp::Header {
+        let target = crate::ddp::Target::Tagged { stag: self.sink, offset: self.sink_offset };
+        crate::ddp::Header { opcode: Opcode::ReadResponse, last, target }
+    }
     pub const SIZE: usize = 28;
 
     pub fn parse(body: &[u8]) -> Result<Self, Cause> {

@@ -8,7 +8,8 @@ use crate::{Malformed, SeqNum};
 
 /// The size of a header without options.
 pub const MIN_SIZE: usize = 20;
-/// Where in the header the checksum lies.
+/// Where in the header the sequence number lies, and the checksum.
+pub const SEQ_AT: usize = 4;
 pub const CHECKSUM_AT: usize = 16;
 
 const END: u8 = 0;

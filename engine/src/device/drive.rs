@@ -143,7 +143,8 @@ impl Device {
     pub(super) fn with_engine<R>(&self, index: usize, change: impl FnOnce(&mut Engine) -> R) -> R {
         let core = &self.cores()[index];
         let mut engine = core.lock();
-        engine.set_time(self.now());
+        let now = engine.time.of(&self.clock);
+        engine.set_time(now);
         let result = change(&mut engine);
         engine.transmit();
         drop(engine);
@@ -176,7 +177,7 @@ impl Device {
 
     #[inline]
     fn turn_locked(&self, mut engine: MutexGuard<Engine>) -> bool {
-        let now = self.now();
+        let now = engine.time.of(&self.clock);
         let worked = engine.turn(now);
         drop(engine);
         if now >= self.errands.due() {

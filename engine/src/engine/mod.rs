@@ -25,12 +25,14 @@ use weft_tcp::{Context, Interface, Neighbours, Tuple};
 use weft_wire::Mac;
 
 use crate::board::{Board, Tally};
+use crate::clock::Reading;
 use crate::device::Errands;
 use crate::{Chance, ConnectionId, MAX_QPS, Settings};
 
 pub(crate) struct Engine {
     pub link: Box<dyn Link>,
     pub stack: Stack,
+    pub time: Reading,
 }
 
 /// Everything but the link, whose frames it reads while it works.
@@ -137,7 +139,7 @@ impl Engine {
             board: None,
             settings,
         };
-        Self { link, stack }
+        Self { link, stack, time: Reading::default() }
     }
 
     #[inline]
@@ -153,9 +155,7 @@ impl Engine {
         self.stack.send_lazy_acks();
         let frames = self.link.receive();
         let received = frames.len();
-        for frame in frames {
-            self.stack.receive(frame);
-        }
+        self.stack.receive(frames);
         // After the frames, which may hold the acknowledgement that a timer waits for.
         if now >= self.stack.next_timer {
             self.run_timers();

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use weft_cm::Input;
 use weft_link::{Incoming, Instant, Sharing};
-use weft_rdmap::Fault;
-use weft_tcp::{Arrival, Connection, Dropped, Segment, State};
+use weft_rdmap::{Fault, Keys, QueuePair};
+use weft_tcp::{Arrival, Connection, Context, Dropped, Prediction, Segment, State};
 use weft_wire::Mac;
 use weft_wire::tcp::Flags;
 
@@ -14,17 +14,21 @@ use crate::qp::QpInner;
 
 impl Stack {
     #[inline]
-    pub(super) fn receive(&mut self, frame: &Incoming) {
-        self.tally.frames_in += 1;
-        match self.interface.classify(frame.bytes()) {
-            Ok(Arrival::Segment(ref segment)) => self.receive_segment(segment, frame.verified()),
-            Ok(ref other) => self.receive_other(other),
-            Err(why) => self.cx.counters.drop(why),
+    pub(super) fn receive(&mut self, mut frames: &[Incoming]) {
+        self.tally.frames_in += frames.len() as u64;
+        while let Some(frame) = frames.split_off_first() {
+            match self.interface.classify(frame.bytes()) {
+                Ok(Arrival::Segment(ref segment)) => self.receive_segment(frame, segment, &mut frames),
+                Ok(ref other) => self.receive_other(other),
+                Err(why) => self.cx.counters.drop(why),
+            }
         }
     }
 
+    /// Takes a segment, and as many of the `later` frames as merely continue it.
     #[inline]
-    fn receive_segment(&mut self, segment: &Segment, verified: bool) {
+    fn receive_segment(&mut self, frame: &Incoming, segment: &Segment, later: &mut &[Incoming]) {
+        let verified = frame.verified();
         let is_latest = self.sessions.get(self.latest).is_some_and(|session| *session.tcp.tuple() == segment.tuple);
         let found = if is_latest { Some(self.latest) } else { self.by_tuple.get(&segment.tuple).copied() };
         let Some(index) = found.filter(|&index| self.sessions[index].is_streaming) else {
@@ -47,9 +51,18 @@ impl Stack {
         if !is_intact {
             return self.cx.counters.drop(Dropped::Checksum);
         }
+        let mut delivered = 0;
         session.tcp.handle_segment(segment, &mut self.cx, |bytes, position| {
+            delivered += bytes.len();
             qp.pair.receive(keys, bytes, position, std::mem::take(&mut is_checked), now);
         });
+        if later.first().is_some_and(|next| next.bytes().len() == frame.bytes().len())
+            && delivered > 0
+            && delivered == segment.payload.len()
+            && let Some(prediction) = Prediction::after(frame.bytes(), segment)
+        {
+            receive_run(&prediction, later, &mut session.tcp, &mut qp.pair, keys, &mut self.cx);
+        }
         let fault = reconcile(&mut qp, &mut session.tcp, &mut session.patience, now);
         if qp.pair.wants_to_transmit() || session.endpoint.is_draining() {
             session.marks |= Marks::WORK;
@@ -123,6 +136,30 @@ impl Stack {
             }
         }
         moved.into_iter().for_each(|index| self.touch(index));
+    }
+}
+
+/// Places the frames that are as predicted. The first that is not, or is damaged, is left for the long way.
+#[inline]
+fn receive_run(
+    prediction: &Prediction,
+    frames: &mut &[Incoming],
+    tcp: &mut Connection,
+    pair: &mut QueuePair,
+    keys: &Keys,
+    cx: &mut Context,
+) {
+    while let Some(frame) = frames.first()
+        && let Some((seq, sum, payload)) = prediction.check(frame.bytes())
+        && let Some(position) = tcp.position_of_next(seq, payload.len())
+    {
+        let inspected = (!frame.verified()).then(|| pair.inspect(payload));
+        if inspected.is_some_and(|(own, _)| !(sum + own).is_valid()) {
+            return;
+        }
+        pair.receive(keys, payload, position, inspected.is_some_and(|(_, is_checked)| is_checked), cx.now);
+        tcp.advance(payload.len(), cx);
+        *frames = &frames[1..];
     }
 }
 

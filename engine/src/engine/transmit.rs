@@ -140,7 +140,11 @@ impl Stack {
         }
 
         let mut share = if session.quiet_until > now || fault.is_some() { Err(Stall::Peer) } else { share };
-        while let (Ok(rest @ 1..), true) = (share, qp.pair.wants_to_transmit()) {
+        while let (Ok(mut rest @ 1..), true) = (share, qp.pair.wants_to_transmit()) {
+            qp.pair.transmit_run(keys, session.tcp.segment_size(), |run| {
+                let (size, most) = (run.size(), run.count().min((rest - 1) / run.size()));
+                rest -= session.tcp.send_run(&mut self.cx, size, most, |bytes, wants_sum| run.fill(bytes, wants_sum));
+            });
             let sent = session.tcp.send(&mut self.cx, |Room { bytes, position, wants_sum }| {
                 let mut payload = Payload::new(bytes, wants_sum);
                 qp.pair.transmit(keys, &mut payload, position, now);

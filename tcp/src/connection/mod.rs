@@ -1,9 +1,11 @@
 //! One TCP connection (RFC 9293), split by phase: `handshake`, `input`, `recovery`, `output` and `timers`.
+//! `run` is the short way through for bulk.
 
 mod handshake;
 mod input;
 mod output;
 mod recovery;
+mod run;
 mod timers;
 
 use std::ops::Range;
@@ -18,6 +20,7 @@ use weft_wire::{Mac, SeqNum, ip};
 pub use handshake::Opening;
 pub use output::{Room, Stall};
 use recovery::Recovery;
+pub use run::Prediction;
 use timers::Clock;
 
 use crate::flight::Flight;

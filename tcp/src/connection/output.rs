@@ -1,6 +1,6 @@
 //! Segments leave: the user's, built in place, and TCP's own.
 
-use weft_link::{Checksum, Instant};
+use weft_link::{Checksum, Frame, Instant};
 use weft_wire::digest::{self, Sum};
 use weft_wire::ip::Ecn;
 use weft_wire::tcp::{self, Flags, Timestamps};
@@ -96,8 +96,7 @@ impl Connection {
     #[inline]
     pub fn send(&mut self, cx: &mut Context, fill: impl FnOnce(Room) -> (usize, Sum)) -> Result<usize, Stall> {
         let room = self.room(cx)?;
-        let may_keep = cx.outbox.may_keep(self.sender.flight.len());
-        let Some(mut frame) = may_keep.then(|| cx.outbox.take()).flatten() else { return Err(Stall::Buffers) };
+        let mut frame = self.take_frame(cx).ok_or(Stall::Buffers)?;
         let mut header = self.header(self.sender.next, cx);
         let offset = self.headers.size() + header.size();
         let (bytes, position) = (&mut frame[offset..offset + room], self.sender.next);
@@ -109,17 +108,28 @@ impl Connection {
 
         header.flags |= Flags::PSH;
         header.flags.set(Flags::CWR, std::mem::take(&mut self.recovery.owes_cwr));
-        let ecn = if self.options.ecn { Ecn::Capable } else { Ecn::NotCapable };
-        let checksum = self.seal(&mut frame, &header, len, sum, ecn, cx);
+        let checksum = self.seal(&mut frame, &header, len, sum, self.ecn(), cx);
         let kept = cx.outbox.send_and_keep(frame, offset + len, checksum);
         self.launch(len as u32, Stored::Frame(kept, offset as u8), cx.now);
         cx.counters.bytes_out += len as u64;
         Ok(len)
     }
 
+    /// A buffer for new data, which is kept until that is acknowledged.
+    #[inline]
+    pub(super) fn take_frame(&self, cx: &mut Context) -> Option<Frame> {
+        cx.outbox.may_keep(self.sender.flight.len()).then(|| cx.outbox.take()).flatten()
+    }
+
+    /// The mark for new data.
+    #[inline]
+    pub(super) fn ecn(&self) -> Ecn {
+        if self.options.ecn { Ecn::Capable } else { Ecn::NotCapable }
+    }
+
     /// How much payload the windows admit.
     #[inline]
-    fn room(&mut self, cx: &Context) -> Result<usize, Stall> {
+    pub(super) fn room(&mut self, cx: &Context) -> Result<usize, Stall> {
         let (size, sender) = (self.segment_size(), &self.sender);
         let window = sender.window_end.saturating_sub(sender.next) as usize;
         // RFC 9293 §3.8.6.2.1: a sliver of a window is used only if no acknowledgement is on its way.
@@ -140,7 +150,7 @@ impl Connection {
     }
 
     #[inline]
-    fn launch(&mut self, len: u32, stored: Stored, now: Instant) {
+    pub(super) fn launch(&mut self, len: u32, stored: Stored, now: Instant) {
         self.clock.send(self.sender.flight.is_empty(), now);
         self.sender.flight.push(self.sender.next, len, stored, now);
         self.sender.next += u64::from(len);
@@ -243,7 +253,7 @@ impl Connection {
 
     /// Writes the headers before a payload of `len` bytes, and notes what they tell the peer.
     #[inline]
-    fn seal(
+    pub(super) fn seal(
         &mut self,
         frame: &mut [u8],
         header: &tcp::Header,

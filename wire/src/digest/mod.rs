@@ -10,7 +10,7 @@ mod tests;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use std::ops::{Add, AddAssign};
+use std::ops::{Add, AddAssign, Sub};
 use std::sync::LazyLock;
 
 pub use kernel::Kernel;
@@ -61,6 +61,15 @@ impl Add for Sum {
     fn add(self, other: Self) -> Self {
         let (sum, carry) = self.0.overflowing_add(other.0);
         Self(sum.wrapping_add(u64::from(carry)))
+    }
+}
+
+impl Sub for Sum {
+    type Output = Self;
+
+    #[inline]
+    fn sub(self, other: Self) -> Self {
+        self.add(Self(!other.0))
     }
 }
 

@@ -1,0 +1,139 @@
+//! Header prediction, both ways. In bulk, a segment's headers repeat those of the one before it, but for the sequence
+//! number and the checksum. So they are built, or checked, once for a whole run.
+
+use weft_link::Checksum;
+use weft_wire::SeqNum;
+use weft_wire::digest::Sum;
+use weft_wire::tcp::{CHECKSUM_AT, Flags, SEQ_AT};
+
+use super::{Connection, State};
+use crate::flight::Stored;
+use crate::{Context, Segment};
+
+/// Enough for a VLAN tag, IPv6, timestamps and weft's own option.
+const HEADERS: usize = 112;
+
+/// A frame's headers, as a model for those that follow it.
+struct Pattern {
+    bytes: [u8; HEADERS],
+    /// Where TCP's header starts, where its payload does, and where that ends.
+    tcp: usize,
+    payload: usize,
+    end: usize,
+    /// The sum of everything but the sequence number, the checksum and the payload.
+    sum: Sum,
+}
+
+impl Pattern {
+    /// `sum` covers the pseudo-header and TCP's header as it is in `frame`.
+    #[inline]
+    fn new(frame: &[u8], (tcp, payload, end): (usize, usize, usize), sum: Sum) -> Option<Self> {
+        let bytes = *frame.first_chunk().filter(|_| payload <= HEADERS)?;
+        let (seq, checksum) = Self::varying(frame, tcp)?;
+        Some(Self { bytes, tcp, payload, end, sum: sum - Sum::of(&seq) - Sum::of(&checksum) })
+    }
+
+    #[inline]
+    fn varying(frame: &[u8], tcp: usize) -> Option<([u8; 4], [u8; 2])> {
+        Some((*frame.get(tcp + SEQ_AT..)?.first_chunk()?, *frame.get(tcp + CHECKSUM_AT..)?.first_chunk()?))
+    }
+}
+
+/// Recognises the frames that follow a received one.
+pub struct Prediction {
+    pattern: Pattern,
+    /// The bits that must be the same.
+    mask: [u8; HEADERS],
+}
+
+impl Prediction {
+    /// For a frame whose segment carried only data, and was taken whole.
+    #[inline]
+    pub fn after(frame: &[u8], segment: &Segment) -> Option<Self> {
+        let (tcp, payload) = (usize::from(segment.offsets.0), usize::from(segment.offsets.1));
+        let is_plain =
+            (Flags::ACK | Flags::PSH).contains(segment.header.flags) && segment.header.sack.blocks().is_empty();
+        let pattern =
+            Pattern::new(frame, (tcp, payload, payload + segment.payload.len()), segment.sum).filter(|_| is_plain)?;
+        let mut mask = [0; HEADERS];
+        mask[..payload].fill(0xff);
+        mask[tcp + SEQ_AT..][..4].fill(0);
+        mask[tcp + CHECKSUM_AT..][..2].fill(0);
+        Some(Self { pattern, mask })
+    }
+
+    /// If the frame is as predicted: its sequence number, the sum of everything but its payload, and that payload.
+    #[inline]
+    pub fn check<'a>(&self, frame: &'a [u8]) -> Option<(SeqNum, Sum, &'a [u8])> {
+        let (pattern, start) = (&self.pattern, frame.first_chunk::<HEADERS>()?);
+        let differences = (0..HEADERS).fold(0, |all, at| all | (start[at] ^ pattern.bytes[at]) & self.mask[at]);
+        let (seq, checksum) = Pattern::varying(frame, pattern.tcp).filter(|_| differences == 0)?;
+        let sum = pattern.sum + Sum::of(&seq) + Sum::of(&checksum);
+        Some((SeqNum(u32::from_be_bytes(seq)), sum, frame.get(pattern.payload..pattern.end)?))
+    }
+}
+
+impl Connection {
+    /// Where `len` bytes at `seq` belong, if they are the very next in a stream that has no gap.
+    #[inline]
+    pub fn position_of_next(&self, seq: SeqNum, len: usize) -> Option<u64> {
+        let receiver = &self.receiver;
+        let is_next = seq == receiver.origin.seq(receiver.next) && receiver.next + len as u64 <= receiver.window_end;
+        (is_next && self.state == State::Established && receiver.reassembly.is_empty()).then_some(receiver.next)
+    }
+
+    /// Counts those bytes as received. They follow a full segment, so an acknowledgement is due.
+    #[inline]
+    pub fn advance(&mut self, len: usize, cx: &mut Context) {
+        self.receiver.next += len as u64;
+        self.receiver.acknowledge_at_once(cx.now);
+        cx.counters.bytes_in += len as u64;
+    }
+
+    /// Sends up to `most` segments of `len` bytes, as far as the windows and the buffers allow. `fill` writes each
+    /// payload and returns its sum, if it is told that that is wanted. Returns the number of bytes.
+    #[inline]
+    pub fn send_run(
+        &mut self,
+        cx: &mut Context,
+        len: usize,
+        most: usize,
+        mut fill: impl FnMut(&mut [u8], bool) -> Sum,
+    ) -> usize {
+        let (start, mut model) = (self.sender.next, None::<(Pattern, Checksum)>);
+        for _ in 0..most {
+            let fits = !self.recovery.owes_cwr && self.room(cx).is_ok_and(|room| room >= len);
+            let Some(mut frame) = fits.then(|| self.take_frame(cx)).flatten() else { break };
+            let (pattern, checksum) = match &model {
+                Some(model) => {
+                    frame[..HEADERS].copy_from_slice(&model.0.bytes);
+                    cx.counters.segments_out += 1;
+                    model
+                }
+                None => model.insert(self.begin_run(&mut frame, len, cx)),
+            };
+            let seq = self.sender.origin.seq(self.sender.next).0.to_be_bytes();
+            frame[pattern.tcp + SEQ_AT..][..4].copy_from_slice(&seq);
+            let sum = fill(&mut frame[pattern.payload..pattern.end], !self.offload);
+            if !self.offload {
+                frame[pattern.tcp + CHECKSUM_AT..][..2]
+                    .copy_from_slice(&(pattern.sum + Sum::of(&seq) + sum).checksum());
+            }
+            let kept = cx.outbox.send_and_keep(frame, pattern.end, *checksum);
+            self.launch(len as u32, Stored::Frame(kept, pattern.payload as u8), cx.now);
+        }
+        cx.counters.bytes_out += self.sender.next - start;
+        (self.sender.next - start) as usize
+    }
+
+    /// Writes the first frame's headers.
+    fn begin_run(&mut self, frame: &mut [u8], len: usize, cx: &mut Context) -> (Pattern, Checksum) {
+        let mut header = self.header(self.sender.next, cx);
+        header.flags |= Flags::PSH;
+        let (tcp, checksum) = (self.headers.size(), self.seal(frame, &header, len, Sum::default(), self.ecn(), cx));
+        let payload = tcp + header.size();
+        // With the checksum of an empty payload in its field, all of it sums to zero.
+        let pattern = Pattern::new(frame, (tcp, payload, payload + len), Sum::default());
+        (pattern.expect("a frame is larger than its headers"), checksum)
+    }
+}
