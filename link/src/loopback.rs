@@ -55,6 +55,9 @@ impl Link for Loopback {
     fn transmit(&mut self, frames: &[Outgoing]) -> usize {
         let mac = self.mac;
         let is_own = |frame: &Outgoing| frame.bytes().first_chunk() == Some(&mac);
+        if !frames.iter().any(is_own) {
+            return self.inner.transmit(frames);
+        }
         let mut sent = 0;
         for run in frames.chunk_by(|a, b| is_own(a) == is_own(b)) {
             let count = if is_own(&run[0]) { self.turn_around(run) } else { self.inner.transmit(run) };

@@ -55,14 +55,17 @@ impl CompletionQueue {
 
     /// Hands up to `most` completions to `each`, oldest first, and returns their number.
     #[inline]
-    pub fn poll(&self, most: usize, each: impl FnMut(Completion)) -> usize {
+    pub fn poll(&self, most: usize, mut each: impl FnMut(Completion)) -> usize {
         if self.is_empty() {
             return 0;
         }
         let mut inner = lock(&self.inner);
         let count = most.min(inner.entries.len());
-        // Draining it all also rewinds the ring, which keeps a deep queue's traffic in a few cache lines.
-        inner.entries.drain(..count).for_each(each);
+        (0..count).filter_map(|_| inner.entries.pop_front()).for_each(&mut each);
+        if inner.entries.is_empty() {
+            // This rewinds the ring, which keeps a deep queue's traffic in a few cache lines.
+            inner.entries.clear();
+        }
         self.len.store(inner.entries.len(), Ordering::Release);
         count
     }

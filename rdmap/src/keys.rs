@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bitflags::bitflags;
-use foldhash::HashMap;
 use weft_wire::Stag;
 use weft_wire::terminate::Cause;
 
+use crate::key_table::KeyTable;
 use crate::memory::Span;
 use crate::{Binding, Memory, Qpn, Refusal, Sge, limits, lock};
 
@@ -145,14 +145,8 @@ impl Entry {
 /// The table of keys. Every engine has a copy; what can change on the data path is shared between the copies.
 #[derive(Clone, Default)]
 pub struct Keys {
-    entries: HashMap<u32, Entry>,
+    entries: KeyTable<Entry>,
     regions: usize,
-}
-
-/// The part of a key that names the entry. The rest is a tag that a window's owner may change.
-#[inline]
-fn index(stag: Stag) -> u32 {
-    stag.0 >> 8
 }
 
 impl Keys {
@@ -162,7 +156,7 @@ impl Keys {
         if self.regions == limits::REGIONS {
             return Err(Refusal::Full);
         }
-        let stag = self.unused(random);
+        let stag = self.entries.unused(random);
         self.insert(stag, Entry::region(stag, region));
         Ok(stag)
     }
@@ -179,14 +173,14 @@ impl Keys {
         if self.entries.len() - self.regions == limits::WINDOWS {
             return Err(Refusal::Full);
         }
-        let stag = self.unused(random);
+        let stag = self.entries.unused(random);
         self.insert(stag, Entry::Window(Arc::new(Window { pd, kind, view: Mutex::new(None) })));
         Ok(stag)
     }
 
     /// Ends a region or a window. A region with a window onto it is busy.
     pub fn remove(&mut self, stag: Stag) -> Result<(), Refusal> {
-        match self.entries.get(&index(stag)).ok_or(Refusal::Invalid("no such key"))? {
+        match self.entries.get(stag).ok_or(Refusal::Invalid("no such key"))? {
             Entry::Region(registration) => {
                 // Invalid first, so that a bind on another engine either is counted here or sees that.
                 let was_valid = registration.valid.swap(false, Ordering::SeqCst);
@@ -204,35 +198,26 @@ impl Keys {
     /// Makes this copy agree with `original` about one key.
     pub fn mirror(&mut self, original: &Self, stag: Stag) {
         self.forget(stag);
-        if let Some(entry) = original.entries.get(&index(stag)) {
+        if let Some(entry) = original.entries.get(stag) {
             self.insert(stag, entry.clone());
-        }
-    }
-
-    fn unused(&self, mut random: impl FnMut() -> u32) -> Stag {
-        loop {
-            let stag = Stag(random());
-            if index(stag) != 0 && !self.entries.contains_key(&index(stag)) {
-                return stag;
-            }
         }
     }
 
     fn insert(&mut self, stag: Stag, entry: Entry) {
         self.regions += usize::from(matches!(entry, Entry::Region(_)));
-        self.entries.insert(index(stag), entry);
+        self.entries.insert(stag, entry);
     }
 
     fn forget(&mut self, stag: Stag) {
-        self.regions -= usize::from(matches!(self.entries.remove(&index(stag)), Some(Entry::Region(_))));
+        self.regions -= usize::from(matches!(self.entries.remove(stag), Some(Entry::Region(_))));
     }
 
     /// Checks key, domain, rights and bounds. There is no other way to a [`Span`].
-    #[inline]
+    #[inline(always)]
     pub(crate) fn access(&self, by: Accessor, piece: Sge, needs: Access) -> Result<Span<'_>, Denial> {
         let is_remote = needs.intersects(Access::REMOTE);
         let grant = |region: &Region| region.grant(by.pd, piece.address, piece.len.into(), needs).map(Span::granted);
-        match self.entries.get(&index(piece.key)) {
+        match self.entries.get(piece.key) {
             Some(Entry::Region(found)) if found.answers_to(piece.key) => {
                 let span = grant(&found.region)?;
                 if !is_remote || found.admits(by.qpn) { Ok(span) } else { Err(Denial::Key) }
@@ -244,7 +229,7 @@ impl Keys {
 
     /// Makes a key unusable: a type 2 window's, or a region's.
     pub(crate) fn invalidate(&self, by: Accessor, stag: Stag, is_remote: bool) -> Result<(), Denial> {
-        match self.entries.get(&index(stag)) {
+        match self.entries.get(stag) {
             Some(Entry::Region(found)) if found.stag == stag && found.region.pd == by.pd => {
                 if found.windows.load(Ordering::Acquire) > 0 || is_remote && !found.revoke(by.qpn) {
                     return Err(Denial::Rights);
@@ -261,7 +246,7 @@ impl Keys {
     }
 
     pub(crate) fn bind(&self, by: Accessor, binding: Binding) -> Result<(), Denial> {
-        let Some(Entry::Window(window)) = self.entries.get(&index(binding.window)) else { return Err(Denial::Key) };
+        let Some(Entry::Window(window)) = self.entries.get(binding.window) else { return Err(Denial::Key) };
         let mut view = lock(&window.view);
         if window.pd != by.pd {
             return Err(Denial::Stream);
@@ -270,7 +255,7 @@ impl Keys {
             WindowKind::QueuePair if view.is_some() || binding.len == 0 => return Err(Denial::Rights),
             WindowKind::Domain if binding.len == 0 => *view = None,
             _ => {
-                let Some(Entry::Region(parent)) = self.entries.get(&index(binding.region)) else {
+                let Some(Entry::Region(parent)) = self.entries.get(binding.region) else {
                     return Err(Denial::Key);
                 };
                 let needs = Access::BIND | binding.rights.prerequisites();

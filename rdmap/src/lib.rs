@@ -15,6 +15,7 @@ mod deframer;
 mod deliver;
 mod fault;
 mod framer;
+mod key_table;
 mod keys;
 #[allow(unsafe_code)]
 mod memory;

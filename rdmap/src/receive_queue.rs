@@ -44,8 +44,10 @@ impl ReceiveQueue {
     #[inline]
     pub fn take(&mut self, buffers: &mut Vec<Sge>) -> Option<u64> {
         let Posted { id, slot, sges } = self.posted.pop_front()?;
-        buffers.clear();
-        self.lists.get(slot, sges as usize).iter().for_each(|sge| buffers.push(*sge));
+        match (self.lists.get(slot, sges as usize), &mut buffers[..]) {
+            ([from], [to]) => *to = *from,
+            (list, _) => list.clone_into(buffers),
+        }
         Some(id)
     }
 

@@ -33,7 +33,10 @@ impl QueuePair {
     #[inline]
     pub fn transmit_run(&mut self, keys: &Keys, room: usize, send: impl FnOnce(&mut Run)) {
         let (Some(stream), queues, None) = (&mut self.stream, &self.queues, &self.fault) else { return };
-        let turn = stream.turn(queues).filter(|_| stream.framing.markers.is_none());
+        if stream.request_offset.is_none() && stream.responses.is_empty() || stream.framing.markers.is_some() {
+            return;
+        }
+        let turn = stream.turn(queues);
         let found = match (turn, stream.request_offset) {
             (Some(Turn::Request(ticket)), Some(offset)) => {
                 let request = queues.sends.get(ticket);

@@ -36,16 +36,19 @@ impl QueuePair {
         !self.wants_to_transmit() && self.stream.as_ref().is_none_or(|stream| stream.paused || stream.asked.is_empty())
     }
 
-    /// Fills `payload`, which starts at `position` in the stream, with as many FPDUs as are ready.
-    pub fn transmit(&mut self, keys: &Keys, payload: &mut Payload, position: u64, now: Instant) {
+    /// Fills `payload`, which starts at `position` in the stream, with as many FPDUs as are ready. Returns whether more
+    /// would have gone in.
+    pub fn transmit(&mut self, keys: &Keys, payload: &mut Payload, position: u64, now: Instant) -> bool {
         let may_go_on = self.fault.is_none() || self.owes_responses();
-        let Some(stream) = self.stream.as_mut().filter(|_| may_go_on) else { return };
+        let Some(stream) = self.stream.as_mut().filter(|_| may_go_on) else { return false };
         let mut transmitter = Transmitter { queues: &mut self.queues, stream, keys, payload, position };
         let delivered = transmitter.stream.delivered;
-        if let Err(fault) = transmitter.fill().and_then(|()| self.queues.retire(delivered, now)) {
+        let filled = transmitter.fill();
+        filled.and_then(|is_full| self.queues.retire(delivered, now).map(|()| is_full)).unwrap_or_else(|fault| {
             stream.responses.clear();
             self.fault.get_or_insert(fault);
-        }
+            false
+        })
     }
 
     /// Whether a refusal waits for the responses to the requests before it. Only a weft peer can be kept from taking
@@ -128,7 +131,7 @@ struct Transmitter<'a, 'p> {
 
 impl Transmitter<'_, '_> {
     #[inline]
-    fn fill(&mut self) -> Result<(), Fault> {
+    fn fill(&mut self) -> Result<bool, Fault> {
         while let Some(turn) = self.stream.turn(self.queues) {
             let fitted = match turn {
                 Turn::ReadyToReceive(kind) => self.ready_to_receive(kind),
@@ -139,10 +142,10 @@ impl Transmitter<'_, '_> {
                 }),
             };
             if !fitted {
-                break;
+                return Ok(true);
             }
         }
-        Ok(())
+        Ok(false)
     }
 
     /// Sends a whole untagged message with a fixed body.

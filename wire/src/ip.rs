@@ -192,7 +192,11 @@ impl Template {
     /// Writes both headers for a payload of `len` bytes, and returns the pseudo-header's sum.
     #[inline]
     pub fn stamp(&self, frame: &mut [u8], len: usize, ecn: Ecn) -> Sum {
-        frame[..self.size()].copy_from_slice(&self.bytes[..self.size()]);
+        // The commonest size is spelt out, so that it is copied without a call.
+        match self.size() {
+            34 => frame[..34].copy_from_slice(&self.bytes[..34]),
+            size => frame[..size].copy_from_slice(&self.bytes[..size]),
+        }
         let ip = &mut frame[usize::from(self.ethernet_size)..][..V4_SIZE];
         if usize::from(self.ip_size) == V4_SIZE {
             let total = (V4_SIZE + len) as u16;

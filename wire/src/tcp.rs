@@ -93,7 +93,7 @@ pub struct Header {
 
 impl Header {
     /// Returns the header, the sum of its bytes, and the payload. Unknown and misshapen options are passed over.
-    #[inline]
+    #[inline(always)]
     pub fn parse(segment: &[u8]) -> Result<(Self, Sum, &[u8]), Malformed> {
         let mut reader = Reader(segment);
         let fixed: [u8; MIN_SIZE] = reader.array()?;

@@ -25,6 +25,8 @@ const FIRST_PORT: u16 = 20480;
 
 /// With this many requests outstanding the program is streaming, and small ones wait to share a segment.
 const STREAMING: usize = 8;
+/// They leave once they make this many bytes, so that the peer has work while more are posted.
+const BATCH: usize = 1400;
 /// Roughly what an FPDU adds to its data.
 const FPDU_OVERHEAD: usize = 24;
 
@@ -222,7 +224,7 @@ impl Device {
             return result;
         };
         let (requests, bytes) = inner.pair.untransmitted();
-        let fills_segment = bytes as usize + (requests + 1) * FPDU_OVERHEAD >= inner.segment_size;
+        let fills_segment = bytes as usize + (requests + 1) * FPDU_OVERHEAD >= inner.segment_size.min(BATCH);
         let may_wait = inner.pair.outstanding() > STREAMING && !fills_segment;
         self.ring(inner, home, may_wait);
         result

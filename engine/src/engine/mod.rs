@@ -152,7 +152,7 @@ impl Engine {
     pub fn turn(&mut self, now: Instant) -> bool {
         self.set_time(now);
         let sent_before = self.stack.cx.counters.segments_out;
-        self.stack.send_lazy_acks();
+        self.stack.hasten_lazy_acks();
         let frames = self.link.receive();
         let received = frames.len();
         self.stack.receive(frames);
@@ -160,7 +160,9 @@ impl Engine {
         if now >= self.stack.next_timer {
             self.run_timers();
         }
-        self.transmit();
+        if self.is_held_up() || !self.stack.bell.is_empty() {
+            self.transmit();
+        }
         received > 0 || self.stack.cx.counters.segments_out != sent_before
     }
 
@@ -174,7 +176,9 @@ impl Engine {
         }
     }
 
-    /// Whether something waits for the link to take frames or give buffers, which no doorbell announces.
+    /// Whether something waits to be sent. After a turn, that is for the link to take frames or give buffers, which no
+    /// doorbell announces.
+    #[inline]
     pub fn is_held_up(&self) -> bool {
         let stack = &self.stack;
         !(stack.ready.is_empty()

@@ -72,7 +72,17 @@ impl Stack {
             self.finish(index, Parting::Fault(fault));
         }
         self.relay_tcp_events(index);
-        self.touch(index);
+        // The program should hear of a small message first, and its answer may carry the acknowledgement.
+        let session = &mut self.sessions[index];
+        if delivered == 0
+            || session.marks.contains(Marks::WORK)
+            || session.tcp.is_ack_urgent()
+            || !session.tcp.is_routine()
+        {
+            self.touch(index);
+        } else if session.mark(Marks::LAZY_ACK) {
+            self.lazy_acks.push(index);
+        }
     }
 
     /// Handshakes, closes and strays.

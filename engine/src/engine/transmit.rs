@@ -39,9 +39,11 @@ impl Engine {
             session.marks -= Marks::READY;
             let may_send = !session.marks.contains(Marks::SENDING) && stack.cx.counters.bytes_out < limit;
             let left = stack.serve(index, if may_send { SHARE } else { 0 });
-            if !stack.cx.outbox.has_spare() {
+            // The last frames leave before the bookkeeping is done.
+            if stack.ready.is_empty() || !stack.cx.outbox.has_spare() {
                 stack.cx.outbox.flush(link);
             }
+            stack.settle(index);
             match left {
                 Left::Nothing => {}
                 Left::Data => stack.queue_for_share(index),
@@ -64,6 +66,7 @@ impl Engine {
                 stack.queue_for_share(index);
             }
             stack.cx.outbox.flush(link);
+            stack.settle(index);
             if stack.cx.counters.bytes_out == before {
                 break;
             }
@@ -79,7 +82,7 @@ impl Stack {
         }
     }
 
-    /// Sends what a session has, with up to `share` bytes of data, and sets its timer.
+    /// Sends what a session has, with up to `share` bytes of data.
     #[inline]
     fn serve(&mut self, index: usize, share: usize) -> Left {
         let session = &mut self.sessions[index];
@@ -105,6 +108,13 @@ impl Stack {
                 self.lazy_acks.push(index);
             }
         }
+        left
+    }
+
+    /// Sets the timer of a session that has been served, or retires it.
+    #[inline]
+    fn settle(&mut self, index: usize) {
+        let (session, now) = (&mut self.sessions[index], self.cx.now);
         if self.board.is_some() && session.mark(Marks::UNPUBLISHED) {
             self.unpublished.push_back(index);
         }
@@ -120,7 +130,6 @@ impl Stack {
         if matches!(session.tcp.state(), State::TimeWait | State::Closed) {
             self.retire(index);
         }
-        left
     }
 
     /// Lets the queue pair fill segments, unless TCP has stalled already. Returns whether it could send more at once.
@@ -140,19 +149,20 @@ impl Stack {
         }
 
         let mut share = if session.quiet_until > now || fault.is_some() { Err(Stall::Peer) } else { share };
-        while let (Ok(mut rest @ 1..), true) = (share, qp.pair.wants_to_transmit()) {
+        let mut wants_more = qp.pair.wants_to_transmit();
+        while let (Ok(mut rest @ 1..), true) = (share, wants_more) {
             qp.pair.transmit_run(keys, session.tcp.segment_size(), |run| {
                 let (size, most) = (run.size(), run.count().min((rest - 1) / run.size()));
                 rest -= session.tcp.send_run(&mut self.cx, size, most, |bytes, wants_sum| run.fill(bytes, wants_sum));
             });
             let sent = session.tcp.send(&mut self.cx, |Room { bytes, position, wants_sum }| {
                 let mut payload = Payload::new(bytes, wants_sum);
-                qp.pair.transmit(keys, &mut payload, position, now);
+                wants_more = qp.pair.transmit(keys, &mut payload, position, now);
                 payload.finish()
             });
             share = sent.and_then(|len| if len > 0 { Ok(rest.saturating_sub(len)) } else { Err(Stall::Peer) });
         }
-        let (fault, wants_more) = (fault.or_else(|| qp.pair.take_fault()), qp.pair.wants_to_transmit());
+        let fault = fault.or_else(|| qp.pair.take_fault());
         let is_drained = session.endpoint.is_draining() && qp.pair.is_drained();
         drop(qp);
         session.marks.set(Marks::WORK, wants_more);
@@ -164,16 +174,16 @@ impl Stack {
         wants_more && share != Err(Stall::Peer)
     }
 
-    /// Sends the acknowledgements that found no data to ride on since the last turn.
+    /// Has this turn send the acknowledgements that found no data to ride on since the last.
     #[inline]
-    pub(super) fn send_lazy_acks(&mut self) {
+    pub(super) fn hasten_lazy_acks(&mut self) {
         while let Some(index) = self.lazy_acks.pop() {
             let Some(session) = self.sessions.get_mut(index) else { continue };
             session.marks -= Marks::LAZY_ACK;
-            if session.tcp.owes_ack(self.cx.now) && session.tcp.send_ack(&mut self.cx).is_err() {
+            if session.tcp.owes_ack(self.cx.now) {
                 session.tcp.hasten_ack();
-                self.touch(index);
             }
+            self.touch(index);
         }
     }
 }

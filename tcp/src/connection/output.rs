@@ -33,9 +33,15 @@ impl Connection {
     /// Sends what comes before the user's data: a SYN, probes, retransmissions, queued bytes, and after those a FIN.
     #[inline]
     pub fn transmit(&mut self, cx: &mut Context) -> Result<(), Stall> {
+        if self.is_routine() { Ok(()) } else { self.transmit_own(cx) }
+    }
+
+    /// Whether [`Self::transmit`] has nothing to do.
+    #[inline]
+    pub fn is_routine(&self) -> bool {
         let (sender, recovery) = (&self.sender, &self.recovery);
-        let is_routine = !(self.owes_signal || recovery.owes_probe || sender.flight.has_lost() || sender.wants_fin);
-        if is_routine && sender.queued.is_empty() { Ok(()) } else { self.transmit_own(cx) }
+        !(self.owes_signal || recovery.owes_probe || sender.flight.has_lost() || sender.wants_fin)
+            && sender.queued.is_empty()
     }
 
     fn transmit_own(&mut self, cx: &mut Context) -> Result<(), Stall> {

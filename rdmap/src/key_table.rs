@@ -1,0 +1,73 @@
+//! A table that is searched with one load. Keys are ours to choose, so each is drawn to fit a free slot.
+
+use weft_wire::Stag;
+
+/// The part of a key that names the entry. The rest is a tag that a window's owner may change.
+#[inline]
+fn index(stag: Stag) -> usize {
+    stag.0 as usize >> 8
+}
+
+#[derive(Clone)]
+pub(crate) struct KeyTable<T> {
+    /// A power of two of them, at most half full. Each entry lies at the low bits of its index, and holds the whole.
+    slots: Vec<Option<(usize, T)>>,
+    len: usize,
+}
+
+impl<T> Default for KeyTable<T> {
+    fn default() -> Self {
+        Self { slots: vec![None, None], len: 0 }
+    }
+}
+
+impl<T> KeyTable<T> {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    fn place(&self, index: usize) -> usize {
+        index & (self.slots.len() - 1)
+    }
+
+    #[inline]
+    pub fn get(&self, stag: Stag) -> Option<&T> {
+        self.slots[self.place(index(stag))].as_ref().filter(|(own, _)| *own == index(stag)).map(|(_, entry)| entry)
+    }
+
+    pub fn unused(&self, mut random: impl FnMut() -> u32) -> Stag {
+        loop {
+            let stag = Stag(random());
+            if index(stag) != 0 && self.slots[self.place(index(stag))].is_none() {
+                return stag;
+            }
+        }
+    }
+
+    /// For a key that [`Self::unused`] gave, on this table or on one that has had the same changes.
+    pub fn insert(&mut self, stag: Stag, entry: T) {
+        self.put(index(stag), entry);
+        self.len += 1;
+        if 2 * self.len > self.slots.len() {
+            // Indices that differ in their low bits go on differing.
+            let larger = (0..2 * self.slots.len()).map(|_| None).collect();
+            std::mem::replace(&mut self.slots, larger)
+                .into_iter()
+                .flatten()
+                .for_each(|(index, entry)| self.put(index, entry));
+        }
+    }
+
+    fn put(&mut self, index: usize, entry: T) {
+        let place = self.place(index);
+        assert!(self.slots[place].replace((index, entry)).is_none(), "two keys share a slot");
+    }
+
+    pub fn remove(&mut self, stag: Stag) -> Option<T> {
+        let place = self.place(index(stag));
+        let (_, entry) = self.slots[place].take_if(|(own, _)| *own == index(stag))?;
+        self.len -= 1;
+        Some(entry)
+    }
+}
