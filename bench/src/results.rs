@@ -77,15 +77,25 @@ impl Results {
             true => vec![("cores that share a cache", divide..f64::MAX), ("cores that share no cache", 0.0..divide)],
             false => vec![("one placement of the cores", 0.0..f64::MAX)],
         };
+        // A worker compares within its own run.
+        let (own, samples): (Vec<_>, Vec<_>) =
+            samples.iter().partition(|sample| sample.trial.measure == Measure::Other);
         let (mut groups, mut unsorted) = (Vec::new(), samples.len());
         for (name, band) in bands {
             let members: Vec<_> =
-                samples.iter().filter(|it| it.gauges.iter().all(|gauge| band.contains(gauge))).collect();
+                samples.iter().copied().filter(|it| it.gauges.iter().all(|gauge| band.contains(gauge))).collect();
             if !members.is_empty() {
                 unsorted -= members.len();
                 let raw_gbits = median(members.iter().flat_map(|sample| sample.gauges));
                 groups.push(Group { name, raw_gbits, rows: rows(members) });
             }
+        }
+        if !own.is_empty() {
+            groups.push(Group {
+                name: "any placement of the cores",
+                raw_gbits: median(gauges.into_iter()),
+                rows: rows(own),
+            });
         }
         let cpus = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let cpu = cpus.lines().find_map(|line| line.strip_prefix("model name\t: ")).unwrap_or("an unknown CPU").into();

@@ -111,7 +111,8 @@ impl Stream {
             outbound_msn: [Msn::FIRST; 4],
             request_offset: None,
             asked: VecDeque::new(),
-            responses: VecDeque::new(),
+            // Room for the answer to a ready-to-receive Read, which is all that an idle responder needs.
+            responses: VecDeque::with_capacity(matches!(terms.start, Start::Responder(_)).into()),
             responses_turn: false,
             delivered: 0,
             paused: false,

@@ -33,7 +33,7 @@ pub(crate) struct Sent {
     /// In sequence space, so 1 for a FIN.
     pub len: u32,
     pub stored: Stored,
-    time: Instant,
+    pub time: Instant,
     /// Its place among all transmissions, which may share a time.
     order: u64,
     fate: Fate,
@@ -127,6 +127,10 @@ impl Flight {
         self.transmissions += 1;
         self.travelling += len;
         let (order, fate) = (self.transmissions, Fate::Travelling);
+        if self.segments.capacity() == 0 {
+            // All that an idle connection ever needs.
+            self.segments.reserve_exact(1);
+        }
         self.segments.push_back(Sent { start, len, stored, time, order, fate, repeated: false });
     }
 

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use crate::isolation::is_inside;
 
 /// How long any one wait may take. It is long because the machine may be busy; it only ends a hang.
-pub const PATIENCE: Duration = Duration::from_secs(40);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Holds a file for each process: its command on one line, then its stdout and stderr.
 pub(crate) const LOGS: &str = ".logs";

@@ -1,6 +1,7 @@
 //! How engines add up: one device with two, each on a link that only turns its frames around, and a thread for each.
 
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -127,18 +128,19 @@ pub fn run(effort: f64) -> Result<()> {
     let (lanes, cpus) = (connect(&device, server)?, core_affinity::get_core_ids().context("no CPUs")?);
     ensure!(lanes[0].engine != lanes[1].engine, "both connections are on one engine");
 
-    let together = |count: usize| {
+    let time = Duration::from_secs_f64(0.02 * effort);
+    let on = |which: Range<usize>| {
         thread::scope(|scope| {
-            let threads = lanes.iter().zip(&cpus).take(count).map(|(lane, &cpu)| {
+            let threads = lanes[which.clone()].iter().zip(&cpus[which]).map(|(lane, &cpu)| {
                 let device = &device;
                 scope.spawn(move || {
                     core_affinity::set_for_current(cpu);
-                    stream(device, lane, Duration::from_secs_f64(0.1 * effort))
+                    stream(device, lane, time)
                 })
             });
             threads.collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap_or(f64::NAN)).sum::<f64>()
         })
     };
-    print_figure("Two engines against one", median((0..5).map(|_| together(2) / together(1))), "×");
+    print_figure("Two engines against one", median((0..25).map(|_| on(0..2) / on(0..1).midpoint(on(1..2)))), "×");
     Ok(())
 }

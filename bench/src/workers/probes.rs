@@ -14,6 +14,7 @@ use crate::results::median;
 
 const BULK: usize = 64 << 10;
 const DEPTH: u32 = 128;
+const TURNS: usize = 5;
 /// The ids of a small message's Send and of its receive. Any other is the index of a connection.
 const SENT: u64 = u64::MAX;
 const HEARD: u64 = u64::MAX - 1;
@@ -160,25 +161,30 @@ fn idle(session: &mut Session) -> Result<()> {
         Ok::<_, anyhow::Error>((median(rates.collect::<Result<Vec<_>>>()?.into_iter()), session.round_trip()?))
     };
     let (before, memory) = (measure(session)?, resident_bytes()?);
-    let (idlers, seconds) = timed(|| session.side.join(count, 1))?;
+    let (idlers, seconds) = timed(|| session.side.join(count, 0))?;
     let each = session.worse((resident_bytes()? - memory) / count as f64)?;
     let beside = measure(session)?;
     session.side.part(idlers)?;
     let after = measure(session)?;
     print_figure("Message rate beside 10,000 idle connections", 100.0 * beside.0 / before.0.midpoint(after.0), "%");
     print_figure("Latency beside 10,000 idle connections", 100.0 * beside.1 / before.1.midpoint(after.1), "%");
-    print_figure("Memory of an idle connection, with queues of one", each, "B");
+    print_figure("Memory of an idle connection, with empty queues", each, "B");
     print_figure("Connections made", count as f64 / seconds, "/s");
     Ok(())
 }
 
 fn busy(session: &mut Session) -> Result<()> {
-    let (lanes, count) = (session.side.join(session.scaled(1000), 16)?, session.scaled(40_000));
-    let alone = session.stream(&lanes[..1], 16, BULK, count / 2)?.0;
-    let (together, shares) = session.stream(&lanes, 2, BULK, count)?;
-    let alone = alone.midpoint(session.stream(&lanes[..1], 16, BULK, count / 2)?.0);
-    let least = f64::from(shares.iter().copied().min().unwrap_or(0));
-    print_figure("Bandwidth of 1,000 busy connections against one", 100.0 * together / alone, "%");
+    let (lanes, count) = (session.side.join(session.scaled(1000), 16)?, session.scaled(10_000));
+    let (mut ratios, mut totals) = (Vec::new(), vec![0; lanes.len()]);
+    // In short turns, so that both meet the same machine.
+    for _ in 0..TURNS {
+        let alone = session.stream(&lanes[..1], 16, BULK, count / 2)?.0;
+        let (together, shares) = session.stream(&lanes, 2, BULK, count)?;
+        totals.iter_mut().zip(shares).for_each(|(total, share)| *total += share);
+        ratios.push(100.0 * together / alone);
+    }
+    let (least, count) = (f64::from(totals.into_iter().min().unwrap_or(0)), TURNS * count);
+    print_figure("Bandwidth of 1,000 busy connections against one", median(ratios.into_iter()), "%");
     print_figure("The least served of them against the mean", 100.0 * least * lanes.len() as f64 / count as f64, "%");
     Ok(())
 }

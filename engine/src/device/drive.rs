@@ -28,7 +28,7 @@ const RECENT: Duration = Duration::from_millis(10);
 const SPIN: Duration = Duration::from_micros(200);
 /// Its sleeps on a link without a doorbell, which grow with the silence.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(10);
-const LONGEST_SLEEP: Duration = Duration::from_millis(2);
+const LONGEST_SLEEP: Duration = Duration::from_millis(4);
 const DOORBELL_SLEEP: Duration = Duration::from_millis(250);
 /// How often an idle thread looks whether the program still has any of its own.
 const LONELY: Duration = Duration::from_millis(500);
@@ -148,7 +148,12 @@ impl Device {
         let now = engine.time.of(&self.clock);
         engine.set_time(now);
         let result = change(&mut engine);
-        engine.transmit();
+        // A program that only posts would keep ever more frames waiting for acknowledgements that have come.
+        if engine.should_listen() {
+            engine.turn(now);
+        } else {
+            engine.transmit();
+        }
         drop(engine);
         core.rouse();
         result

@@ -19,7 +19,7 @@ use listen::Lobby;
 pub(crate) use session::{Dial, Parting};
 use session::{Marks, Session};
 use slab::Slab;
-use weft_link::{Instant, Link, LinkInfo, Outbox, Sharing};
+use weft_link::{BURST, Instant, Link, LinkInfo, Outbox, Sharing};
 use weft_rdmap::Keys;
 use weft_tcp::{Context, Interface, Neighbours, Tuple};
 use weft_wire::Mac;
@@ -33,6 +33,8 @@ pub(crate) struct Engine {
     pub link: Box<dyn Link>,
     pub stack: Stack,
     pub time: Reading,
+    /// How many bytes had been sent when it last received.
+    listened_at: u64,
 }
 
 /// Everything but the link, whose frames it reads while it works.
@@ -61,6 +63,8 @@ pub(crate) struct Stack {
     sending: VecDeque<usize>,
     lazy_acks: Vec<usize>,
     unpublished: VecDeque<usize>,
+    /// The session that last sent a lone small message, and until when the others make way for more of them.
+    hurried: (usize, Instant),
     timers: BTreeSet<(Instant, usize)>,
     /// No later than the first of the timers and the chores.
     next_timer: Instant,
@@ -131,6 +135,7 @@ impl Engine {
             sending: VecDeque::new(),
             lazy_acks: Vec::new(),
             unpublished: VecDeque::new(),
+            hurried: (0, Instant(0)),
             timers: BTreeSet::new(),
             next_timer: Instant(0),
             next_chores: Instant(0),
@@ -139,7 +144,7 @@ impl Engine {
             board: None,
             settings,
         };
-        Self { link, stack, time: Reading::default() }
+        Self { link, stack, time: Reading::default(), listened_at: 0 }
     }
 
     #[inline]
@@ -153,9 +158,7 @@ impl Engine {
         self.set_time(now);
         let sent_before = self.stack.cx.counters.segments_out;
         self.stack.hasten_lazy_acks();
-        let frames = self.link.receive();
-        let received = frames.len();
-        self.stack.receive(frames);
+        let received = self.receive();
         // After the frames, which may hold the acknowledgement that a timer waits for.
         if now >= self.stack.next_timer {
             self.run_timers();
@@ -164,6 +167,21 @@ impl Engine {
             self.transmit();
         }
         received > 0 || self.stack.cx.counters.segments_out != sent_before
+    }
+
+    /// Takes one burst, or a few if they are only acknowledgements. Returns the number of frames.
+    #[inline]
+    fn receive(&mut self) -> usize {
+        let (mut received, bytes_before) = (0, self.stack.cx.counters.bytes_in);
+        self.listened_at = self.stack.cx.counters.bytes_out;
+        loop {
+            let frames = self.link.receive();
+            received += frames.len();
+            self.stack.receive(frames);
+            if frames.len() < BURST / 4 || received >= 4 * BURST || self.stack.cx.counters.bytes_in != bytes_before {
+                return received;
+            }
+        }
     }
 
     /// When the next turn is due if no frame comes.

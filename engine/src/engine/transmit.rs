@@ -1,5 +1,7 @@
 //! Frames leave: each session that has something to send gets its share of the turn.
 
+use std::time::Duration;
+
 use weft_cm::Input;
 use weft_link::Instant;
 use weft_rdmap::Payload;
@@ -11,6 +13,13 @@ use super::{Engine, Marks, Parting, Stack};
 /// The bytes that one session sends before the next gets its go, and all of them before the engine receives again.
 const SHARE: usize = 64 << 10;
 const TURN: u64 = 128 << 10;
+
+/// The share of a session that would go ahead of others that are waiting: one segment, of a small message.
+const SMALL: usize = 1;
+/// For so long after a small message, other sessions keep the queues short, here and at the peer.
+const HURRY: Duration = Duration::from_millis(1);
+const HURRIED_SHARE: usize = 32 << 10;
+const HURRIED_QUEUE: Duration = Duration::from_micros(10);
 
 /// What a session still has to send.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,8 +46,12 @@ impl Engine {
         while let Some(index) = stack.ready.pop_front() {
             let Some(session) = stack.sessions.get_mut(index) else { continue };
             session.marks -= Marks::READY;
-            let may_send = !session.marks.contains(Marks::SENDING) && stack.cx.counters.bytes_out < limit;
-            let left = stack.serve(index, if may_send { SHARE } else { 0 });
+            let share = match session.marks.contains(Marks::SENDING) {
+                true => 0,
+                false if stack.sending.is_empty() && stack.cx.counters.bytes_out < limit => SHARE,
+                false => SMALL,
+            };
+            let left = stack.serve(index, share);
             // The last frames leave before the bookkeeping is done.
             if stack.ready.is_empty() || !stack.cx.outbox.has_spare() {
                 stack.cx.outbox.flush(link);
@@ -57,6 +70,7 @@ impl Engine {
         }
         stack.cx.outbox.flush(link);
 
+        let limit = if stack.cx.now < stack.hurried.1 { limit - TURN + HURRIED_SHARE as u64 } else { limit };
         while stack.cx.counters.bytes_out < limit && stack.cx.outbox.has_spare() && stack.cx.outbox.may_keep(0) {
             let Some(index) = stack.sending.pop_front() else { break };
             let Some(session) = stack.sessions.get_mut(index) else { continue };
@@ -71,6 +85,12 @@ impl Engine {
                 break;
             }
         }
+    }
+
+    /// Whether it has sent a turn's worth since it last received.
+    #[inline]
+    pub fn should_listen(&self) -> bool {
+        self.stack.cx.counters.bytes_out - self.listened_at >= TURN
     }
 }
 
@@ -149,6 +169,18 @@ impl Stack {
         }
 
         let mut share = if session.quiet_until > now || fault.is_some() { Err(Stall::Peer) } else { share };
+        let (requests, bytes) = qp.pair.untransmitted();
+        if bytes > session.tcp.segment_size() as u64 || requests == 0 {
+            let makes_way = self.hurried.0 != index && now < self.hurried.1;
+            share = match share {
+                Ok(SMALL) if requests > 0 => Ok(0),
+                Ok(_) if makes_way && session.tcp.is_queueing(HURRIED_QUEUE, now) => Err(Stall::Peer),
+                Ok(share) if makes_way => Ok(share.min(HURRIED_SHARE)),
+                share => share,
+            };
+        } else if requests == 1 {
+            self.hurried = (index, now + HURRY);
+        }
         let mut wants_more = qp.pair.wants_to_transmit();
         while let (Ok(mut rest @ 1..), true) = (share, wants_more) {
             qp.pair.transmit_run(keys, session.tcp.segment_size(), |run| {

@@ -20,7 +20,7 @@ pub fn create(
         if info.ai_flags & RAI_PASSIVE != 0 {
             connection::bind(id, info.ai_src_addr)?;
             id.public(|public| public.pd = if pd.is_null() { public.pd } else { pd });
-            lock(&id.state).template = wanted.map(|wanted| Template(*wanted));
+            lock(&id.state).template = wanted.map(|wanted| Box::new(Template(*wanted)));
             return Ok(());
         }
         // Both answer at once.

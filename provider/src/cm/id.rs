@@ -42,7 +42,7 @@ pub struct State {
     /// The program has had its last event.
     pub has_ended: bool,
     /// For the queue pairs that `rdma_get_request` makes.
-    pub template: Option<Template>,
+    pub template: Option<Box<Template>>,
 }
 
 pub struct Template(pub ibv_qp_init_attr);

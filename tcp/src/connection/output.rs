@@ -1,5 +1,7 @@
 //! Segments leave: the user's, built in place, and TCP's own.
 
+use std::time::Duration;
+
 use weft_link::{Checksum, Frame, Instant};
 use weft_wire::digest::{self, Sum};
 use weft_wire::ip::Ecn;
@@ -146,6 +148,12 @@ impl Connection {
             && self.has_congestion_room();
         self.sender.blocked = is_blocked;
         if is_open && !is_blocked { Ok(size.min(window)) } else { Err(Stall::Peer) }
+    }
+
+    /// Whether its data is held up on the way by more than `allowance`. The peer then owes a prompt acknowledgement.
+    pub fn is_queueing(&self, allowance: Duration, now: Instant) -> bool {
+        let flight = &self.sender.flight;
+        flight.len() > 4 && flight.get(0).time.plus_nanos(self.rtt.least) + allowance < now
     }
 
     /// The payload of a full segment.
