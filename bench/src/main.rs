@@ -122,6 +122,11 @@ fn run(cli: &Cli) -> Result<()> {
     let rounds = if cli.quick { 1 } else { cli.rounds };
     let results = measure(&rig, &trials, rounds, is_emulated)?;
     print!("{}", report::render(&results));
+    if cli.quick {
+        println!(
+            "This was a quick run: every count was a fiftieth of what its label says, and no figure is to be trusted."
+        );
+    }
     fs::write(cli.out.join("results.json"), serde_json::to_string_pretty(&results)?)?;
     plot::draw_all(&results, &cli.out)?;
     println!("The figures are also in {}.", cli.out.display());

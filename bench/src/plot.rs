@@ -57,9 +57,10 @@ fn draw(rows: &[&Row], title: &str, file: &Path) -> Result<()> {
     for (series, colour) in rows.chunk_by(|a, b| a.contender == b.contender).zip(COLOURS) {
         let (points, style) =
             (series.iter().map(|row| (row.size.ilog2(), row.median)), colour.filled().stroke_width(2));
+        let mtu = series[0].mtu.map(|mtu| format!(", MTU {mtu}")).unwrap_or_default();
         chart
             .draw_series(LineSeries::new(points, style).point_size(3))?
-            .label(format!("{}, {}", series[0].contender.name(), series[0].work))
+            .label(format!("{}, {}{mtu}", series[0].contender.name(), series[0].work))
             .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
     }
     let corner = if rows[0].measure == Measure::Latency {

@@ -3,6 +3,7 @@
 use comfy_table::{CellAlignment, Table, presets};
 
 use crate::results::{Results, Row};
+use crate::trials::Contender::{Libfabric, Tcp};
 use crate::trials::Measure;
 
 /// A heading, and a row's cell under it.
@@ -34,6 +35,9 @@ pub fn render(results: &Results) -> String {
                 text += &format!("\n{}\n", table(&rows).trim_fmt());
             }
         }
+    }
+    if results.groups.iter().flat_map(|group| &group.rows).any(|row| matches!(row.contender, Tcp | Libfabric)) {
+        text += "\nqperf and fi_pingpong give each run's mean latency, and fi_pingpong has one message in flight.\n";
     }
     if results.unsorted > 0 {
         text += &format!("\n{} samples are left out, because the cores moved while they ran.\n", results.unsorted);

@@ -77,9 +77,11 @@ impl Results {
             true => vec![("cores that share a cache", divide..f64::MAX), ("cores that share no cache", 0.0..divide)],
             false => vec![("one placement of the cores", 0.0..f64::MAX)],
         };
-        // A worker compares within its own run.
-        let (own, samples): (Vec<_>, Vec<_>) =
-            samples.iter().partition(|sample| sample.trial.measure == Measure::Other);
+        // A worker's ratios and sizes do not depend on the placement.
+        let is_own = |sample: &&Sample| ["%", "×", "B", "KiB", "MB"].contains(&&*sample.figure.unit);
+        let (own, samples): (Vec<_>, Vec<_>) = samples.iter().partition(is_own);
+        let peers: Vec<_> =
+            samples.iter().map(|sample| sample.trial).filter(|trial| trial.contender.is_peer()).collect();
         let (mut groups, mut unsorted) = (Vec::new(), samples.len());
         for (name, band) in bands {
             let members: Vec<_> =
@@ -87,14 +89,14 @@ impl Results {
             if !members.is_empty() {
                 unsorted -= members.len();
                 let raw_gbits = median(members.iter().flat_map(|sample| sample.gauges));
-                groups.push(Group { name, raw_gbits, rows: rows(members) });
+                groups.push(Group { name, raw_gbits, rows: rows(members, &peers) });
             }
         }
         if !own.is_empty() {
             groups.push(Group {
                 name: "any placement of the cores",
                 raw_gbits: median(gauges.into_iter()),
-                rows: rows(own),
+                rows: rows(own, &[]),
             });
         }
         let cpus = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
@@ -103,7 +105,8 @@ impl Results {
     }
 }
 
-fn rows(mut samples: Vec<&Sample>) -> Vec<Row> {
+/// `peers` are those that ran at all. Nothing is compared with the fastest unless each has a sample in this group.
+fn rows(mut samples: Vec<&Sample>, peers: &[&Trial]) -> Vec<Row> {
     let mut rows = Vec::new();
     samples.sort_by_key(|sample| std::ptr::from_ref(sample.trial));
     while let Some(&first) = samples.first() {
@@ -116,8 +119,12 @@ fn rows(mut samples: Vec<&Sample>) -> Vec<Row> {
         let like =
             rows.iter().filter(|row| (row.measure, row.size, row.plotted) == (own.measure, own.size, own.plotted));
         let raw = like.clone().find(|row| row.contender == Contender::Raw && row.mtu == own.mtu);
-        let peers = like.filter(|row| row.contender.is_peer()).map(|row| row.median);
-        let best = peers.reduce(if own.measure == Measure::Latency { f64::min } else { f64::max });
+        let mut rivals = peers
+            .iter()
+            .filter(|peer| (peer.measure, peer.size, peer.is_plotted) == (own.measure, own.size, own.plotted));
+        let is_complete = rivals.all(|peer| like.clone().any(|row| row.commands == peer.commands));
+        let medians = like.filter(|row| row.contender.is_peer() && is_complete).map(|row| row.median);
+        let best = medians.reduce(if own.measure == Measure::Latency { f64::min } else { f64::max });
         let ratios = (
             raw.filter(|_| own.contender == Contender::Memif).map(|raw| own.median / raw.median),
             best.map(|best| own.median / best),
@@ -138,7 +145,8 @@ fn row(first: &Sample, figures: &[&Figure]) -> Row {
         Measure::Rate => 1e3 / middle,
         Measure::Other => 0.0,
     };
-    let cpu = Some(cores * nanos).filter(|&cpu| cpu > 0.0);
+    // The runs for the plots are too short for their load to be known.
+    let cpu = Some(cores * nanos).filter(|&cpu| cpu > 0.0 && !trial.is_plotted);
     Row {
         contender: trial.contender,
         work: if first.figure.name.is_empty() { &trial.work } else { &first.figure.name }.clone(),
@@ -177,8 +185,10 @@ mod tests {
             [("9014-byte frames", 140.0), ("tcp_bw", 28.0), ("tag_bw", 14.0)]
                 .map(|(work, value)| sample(work, value, fast)),
         );
-        samples
-            .extend([("9014-byte frames", 40.0), ("ib_write_bw", 30.0)].map(|(work, value)| sample(work, value, slow)));
+        samples.extend(
+            [("9014-byte frames", 40.0), ("ib_write_bw", 30.0), ("tag_bw", 9.0)]
+                .map(|(work, value)| sample(work, value, slow)),
+        );
         let results = Results::new(&samples, 1, false);
         let ratios = |group: &Group| (group.rows[1].against_raw, group.rows[1].against_fastest_peer);
         assert_eq!(results.groups.iter().map(ratios).collect::<Vec<_>>(), [(Some(0.5), Some(2.5)), (Some(0.75), None)]);

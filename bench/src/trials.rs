@@ -10,7 +10,7 @@ use crate::readers::{self, Reader};
 pub const SERVER: &str = "198.18.0.1";
 const CLIENT: &str = "198.18.0.2";
 const BULK: u32 = 64 << 10;
-const SIZES: [u32; 7] = [8, 64, 512, 4 << 10, 16 << 10, 128 << 10, 1 << 20];
+const SIZES: [u32; 6] = [8, 64, 512, 4 << 10, BULK, 1 << 20];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -199,6 +199,7 @@ impl Menu {
         }
         trials.extend([Local, Xdp, Switch].map(|link| self.perftest(link, "write_bw", BULK, 1500, true)));
         trials.extend([Local, Xdp, Switch].map(|link| self.verify(link, 1500)));
+        trials.push(self.probe(Memif, "--crc off", "verify"));
         trials.extend(self.peers(Bandwidth, BULK));
 
         trials.extend([self.raw(Latency, 1500), self.perftest(Memif, "send_lat", 8, 1500, false)]);
@@ -242,6 +243,7 @@ impl Menu {
         let tests = [("write_bw", BULK), ("read_bw", BULK), ("send_lat", 8), ("write_bw", 8)].into_iter();
         tests
             .flat_map(|(test, size)| [Memif, Local, Siw, Rxe].map(|who| menu.perftest(who, test, size, 9000, true)))
+            .chain([Memif, Local].map(|link| menu.verify(link, 9000)))
             .collect()
     }
 }

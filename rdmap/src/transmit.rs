@@ -31,6 +31,15 @@ impl QueuePair {
         self.stream.as_ref().is_some_and(|stream| stream.turn(&self.queues).is_some())
     }
 
+    /// How many requests and responses wait to be sent, and about how many bytes they move.
+    #[inline]
+    pub fn backlog(&self) -> (usize, u64) {
+        let (requests, bytes) = self.untransmitted();
+        let Some(stream) = &self.stream else { return (requests, bytes) };
+        let each = if let Some(Response::Read(oldest, _)) = stream.responses.front() { oldest.len } else { 8 };
+        (requests + stream.responses.len(), bytes + stream.responses.len() as u64 * u64::from(each))
+    }
+
     /// Whether a graceful close has nothing left to wait for. It does not wait for a receive at the peer.
     pub fn is_drained(&self) -> bool {
         !self.wants_to_transmit() && self.stream.as_ref().is_none_or(|stream| stream.paused || stream.asked.is_empty())

@@ -247,6 +247,10 @@ impl Flight {
         (sent.time, sent.order, sent.repeated) = (now, self.transmissions, true);
     }
 
+    pub fn is_oversized(&self) -> bool {
+        self.segments.capacity() > 1
+    }
+
     /// Gives back the memory that a past burst needed.
     pub fn shrink(&mut self) {
         self.segments.shrink_to_fit();

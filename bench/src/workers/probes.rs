@@ -1,5 +1,6 @@
 //! How costs grow. Both sides run the same function, and the client's figures are the ones that are read.
 
+use std::cell::Cell;
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
@@ -132,24 +133,28 @@ fn resident_bytes() -> Result<f64> {
 /// Fresh data goes each way, with many requests outstanding.
 fn verify(session: &mut Session) -> Result<()> {
     let (lane, is_server) = (session.side.join(1, DEPTH)?.remove(0), session.side.is_server);
-    let (offsets, rounds) = ((0..MEMORY - BULK).step_by(BULK), session.scaled(12));
-    for (round, opcode) in (0..rounds).zip([IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_SEND].into_iter().cycle()) {
-        let data: Vec<_> = (0..MEMORY - BULK).map(|at| ((at + round).wrapping_mul(2654435761) >> 13) as u8).collect();
+    let (opcodes, mut checked) = ([IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_SEND].into_iter().cycle(), 0);
+    for (round, opcode) in (0..session.scaled(24)).zip(opcodes) {
+        let size = [BULK, 8][round % 2];
+        let len = (MEMORY - BULK).min(size * DEPTH as usize);
+        let offsets = (0..len).step_by(size);
+        let data: Vec<_> = (0..len).map(|at| ((at + round).wrapping_mul(2654435761) >> 13) as u8).collect();
         let is_source = is_server == (opcode == IBV_WR_RDMA_READ);
         if is_source {
             session.side.memory()[..data.len()].copy_from_slice(&data);
         } else if opcode == IBV_WR_SEND {
-            offsets.clone().try_for_each(|at| session.side.post_receive(&lane, 0, at, BULK))?;
+            offsets.clone().try_for_each(|at| session.side.post_receive(&lane, 0, at, size))?;
         }
         session.meet(0)?;
         if !is_server {
-            offsets.clone().try_for_each(|at| session.side.post(&lane, 0, opcode, at, BULK))?;
+            offsets.clone().try_for_each(|at| session.side.post(&lane, 0, opcode, at, size))?;
             offsets.clone().try_for_each(|_| session.side.complete().map(drop))?;
         }
         session.meet(0)?;
         ensure!(session.side.memory()[..data.len()] == data, "the data is wrong");
+        checked += len;
     }
-    print_figure("Data checked after Writes, Reads and Sends", (rounds * (MEMORY - BULK)) as f64 / 1e6, "MB");
+    print_figure("Data checked after Writes, Reads and Sends", checked as f64 / 1e6, "MB");
     Ok(())
 }
 
@@ -205,19 +210,29 @@ fn churn(session: &mut Session) -> Result<()> {
 }
 
 fn mixed(session: &mut Session) -> Result<()> {
-    let (lane, mut times) = (session.side.join(1, DEPTH)?.remove(0), histogram());
-    let write = |session: &Session, _| session.side.post(&lane, 0, IBV_WR_RDMA_WRITE, 0, BULK);
-    if !session.side.is_server {
-        (0..DEPTH).try_for_each(|_| write(session, 0))?;
+    let (lanes, written, is_client) = (session.side.join(1, DEPTH)?, Cell::new(0), !session.side.is_server);
+    let (alone, _) = session.stream(&lanes, DEPTH as usize, BULK, session.scaled(10_000))?;
+    let write = |session: &Session, _| {
+        written.set(written.get() + 1);
+        session.side.post(&lanes[0], 0, IBV_WR_RDMA_WRITE, 0, BULK)
+    };
+    (0..DEPTH).filter(|_| is_client).try_for_each(|_| write(session, 0))?;
+    for (pause, count) in [(0, 5000), (2, 500), (40, 25)] {
+        let (mut times, before, start) = (histogram(), written.get(), Instant::now());
+        for _ in 0..session.scaled(count) {
+            let until = Instant::now() + Duration::from_millis(pause);
+            while is_client && Instant::now() < until {
+                session.side.complete().and_then(|_| write(session, 0))?;
+            }
+            times.record((timed(|| session.meet_among(0, write))?.1 * 1e9) as u64)?;
+        }
+        let (tail, rate) = (
+            times.value_at_quantile(0.99) as f64 / 1e3,
+            f64::from(written.get() - before) / start.elapsed().as_secs_f64(),
+        );
+        print_figure(&format!("Round trip of 8 bytes beside bulk, {pause} ms apart, 99%"), tail, "µs");
+        print_figure(&format!("The bulk's bandwidth with them {pause} ms apart"), 100.0 * rate / alone, "%");
     }
-    for _ in 0..session.scaled(20_000) {
-        times.record((timed(|| session.meet_among(0, write))?.1 * 1e9) as u64)?;
-    }
-    print_figure(
-        "Round trip of 8 bytes beside bulk, 99th percentile",
-        times.value_at_quantile(0.99) as f64 / 1e3,
-        "µs",
-    );
     Ok(())
 }
 

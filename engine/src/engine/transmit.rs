@@ -16,8 +16,10 @@ const TURN: u64 = 128 << 10;
 
 /// The share of a session that would go ahead of others that are waiting: one segment, of a small message.
 const SMALL: usize = 1;
-/// For so long after a small message, other sessions keep the queues short, here and at the peer.
-const HURRY: Duration = Duration::from_millis(1);
+/// For so long after a small message has met their bulk, other sessions keep the queues short, here and at the peer.
+const HURRY: Duration = Duration::from_secs(2);
+/// So many frames of theirs in flight count as bulk.
+const BULK: usize = 8;
 const HURRIED_SHARE: usize = 32 << 10;
 const HURRIED_QUEUE: Duration = Duration::from_micros(10);
 
@@ -169,16 +171,16 @@ impl Stack {
         }
 
         let mut share = if session.quiet_until > now || fault.is_some() { Err(Stall::Peer) } else { share };
-        let (requests, bytes) = qp.pair.untransmitted();
-        if bytes > session.tcp.segment_size() as u64 || requests == 0 {
+        let (messages, bytes) = qp.pair.backlog();
+        if bytes > session.tcp.segment_size() as u64 {
             let makes_way = self.hurried.0 != index && now < self.hurried.1;
             share = match share {
-                Ok(SMALL) if requests > 0 => Ok(0),
+                Ok(SMALL) => Ok(0),
                 Ok(_) if makes_way && session.tcp.is_queueing(HURRIED_QUEUE, now) => Err(Stall::Peer),
                 Ok(share) if makes_way => Ok(share.min(HURRIED_SHARE)),
                 share => share,
             };
-        } else if requests == 1 {
+        } else if messages == 1 && self.cx.outbox.kept() >= session.tcp.segments_in_flight() + BULK {
             self.hurried = (index, now + HURRY);
         }
         let mut wants_more = qp.pair.wants_to_transmit();

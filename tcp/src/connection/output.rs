@@ -150,10 +150,16 @@ impl Connection {
         if is_open && !is_blocked { Ok(size.min(window)) } else { Err(Stall::Peer) }
     }
 
+    #[inline]
+    pub fn segments_in_flight(&self) -> usize {
+        self.sender.flight.len()
+    }
+
     /// Whether its data is held up on the way by more than `allowance`. The peer then owes a prompt acknowledgement.
     pub fn is_queueing(&self, allowance: Duration, now: Instant) -> bool {
         let flight = &self.sender.flight;
-        flight.len() > 4 && flight.get(0).time.plus_nanos(self.rtt.least) + allowance < now
+        flight.travelling > 4 * u32::from(self.options.mss)
+            && flight.get(0).time.plus_nanos(self.rtt.least) + allowance < now
     }
 
     /// The payload of a full segment.

@@ -17,6 +17,7 @@ const PROBE_FLOOR: u64 = 50 * MICROSECOND;
 /// probe at once, so the request still completes early.
 const PATIENT_PROBE_FLOOR: u64 = 2 * MILLISECOND;
 const FIRST_WINDOW_PROBE: u64 = 5 * MILLISECOND;
+const IDLE: u64 = 100 * MILLISECOND;
 const CHALLENGE_INTERVAL: u64 = 10 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +31,8 @@ enum Timer {
     /// The peer's window is closed, or it has asked us to pause.
     Persist,
     Keepalive,
+    /// It has fallen idle, and can give memory back.
+    Tidy,
     TimeWait,
 }
 
@@ -116,6 +119,7 @@ impl Connection {
             _ if self.sender.blocked || self.delivered().1 => {
                 (Timer::Persist, clock.restarted.plus_nanos(backed_off(FIRST_WINDOW_PROBE, clock.expiries, SECOND)))
             }
+            _ if self.sender.flight.is_oversized() => (Timer::Tidy, clock.heard.plus_nanos(IDLE)),
             _ if config.keepalive.is_zero() => (Timer::Keepalive, Instant::NEVER),
             _ if clock.signals == 0 => (Timer::Keepalive, clock.heard + config.keepalive),
             _ => (Timer::Keepalive, clock.sent + config.keepalive_interval),
@@ -156,7 +160,7 @@ impl Connection {
             Timer::Retransmit => clock.expiries > 0 && now >= clock.progressed + config.retry_timeout,
             Timer::Persist => clock.signals > 1 && now >= clock.heard + config.retry_timeout,
             Timer::Keepalive => clock.signals >= config.keepalive_probes,
-            Timer::Reorder | Timer::Probe | Timer::TimeWait => false,
+            Timer::Reorder | Timer::Probe | Timer::Tidy | Timer::TimeWait => false,
         };
         if gives_up {
             self.abort(cx);
@@ -182,8 +186,8 @@ impl Connection {
             Timer::Persist | Timer::Keepalive => {
                 clock.signalled(now);
                 self.owes_signal = true;
-                self.sender.flight.shrink();
             }
+            Timer::Tidy => self.sender.flight.shrink(),
             Timer::TimeWait => self.state = State::Closed,
         }
         is_doubtful
