@@ -12,17 +12,18 @@ mod rig;
 mod trials;
 mod workers;
 
-use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Instant;
+use std::{fs, ptr};
 
 use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use results::Results;
+use results::{Results, Sample};
 use rig::Rig;
-use trials::{Contender, Trial};
+use trials::{Contender, Measure, Trial};
 
 const EXAMPLES: &str = "\
 It needs two idle cores. All traffic stays in a network namespace of its own.
@@ -138,7 +139,12 @@ fn measure(rig: &Rig, trials: &[Trial], rounds: u32, is_emulated: bool) -> Resul
     let progress = ProgressBar::new(u64::from(rounds) * trials.len() as u64);
     progress.set_style(ProgressStyle::with_template("{bar:30} {pos}/{len}, {eta} left: {msg}")?);
     let gauge = || if is_emulated { Ok(1.0) } else { rig.run(&trials::gauge()).map(|figures| figures[0].value) };
-    let (mut samples, mut before) = (Vec::new(), gauge()?);
+    let (mut samples, mut before, start) = (Vec::new(), gauge()?, Instant::now());
+    let take = |trial, before, samples: &mut Vec<_>| {
+        let (figures, after) = (rig.run(trial)?, gauge()?);
+        samples.extend(figures.into_iter().map(|figure| Sample { trial, figure, gauges: [before, after] }));
+        anyhow::Ok(after)
+    };
     for round in 1..=rounds {
         if progress.is_hidden() {
             eprintln!("round {round} of {rounds}");

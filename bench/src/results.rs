@@ -67,15 +67,22 @@ pub fn median(values: impl Iterator<Item = f64>) -> f64 {
     values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
 }
 
+/// The raw link's figure between the two placements, if both were seen.
+pub fn divide(samples: &[Sample]) -> Option<f64> {
+    let gauges = sorted(samples.iter().flat_map(|sample| sample.gauges));
+    // The very ends may be accidents.
+    let (slow, fast) = (gauges[gauges.len() / 20], gauges[gauges.len() - 1 - gauges.len() / 50]);
+    (fast > TWO_PLACEMENTS * slow).then(|| (slow * fast).sqrt())
+}
+
 impl Results {
     pub fn new(samples: &[Sample], rounds: u32, emulated: bool) -> Self {
         let gauges = sorted(samples.iter().flat_map(|sample| sample.gauges));
-        // The very ends may be accidents.
-        let (slow, fast) = (gauges[gauges.len() / 20], gauges[gauges.len() - 1 - gauges.len() / 50]);
-        let divide = (slow * fast).sqrt();
-        let bands = match fast > TWO_PLACEMENTS * slow {
-            true => vec![("cores that share a cache", divide..f64::MAX), ("cores that share no cache", 0.0..divide)],
-            false => vec![("one placement of the cores", 0.0..f64::MAX)],
+        let bands = match divide(samples) {
+            Some(divide) => {
+                vec![("cores that share a cache", divide..f64::MAX), ("cores that share no cache", 0.0..divide)]
+            }
+            None => vec![("one placement of the cores", 0.0..f64::MAX)],
         };
         // A worker's ratios and sizes do not depend on the placement.
         let is_own = |sample: &&Sample| ["%", "×", "B", "KiB", "MB"].contains(&&*sample.figure.unit);

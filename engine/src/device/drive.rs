@@ -19,11 +19,9 @@ use crate::{ConnectionId, Result, Settings};
 
 /// How often the covering thread looks whether callers still come by. It looks less often the longer they do.
 const FIRST_NAP: Duration = Duration::from_micros(50);
-const LAST_NAP: Duration = Duration::from_millis(4);
-/// How often a thread that does not sleep looks at the link's doorbell.
-const GLANCE: Duration = Duration::from_millis(1);
+const LAST_NAP: Duration = Duration::from_millis(1);
 /// For so long after a caller's turn, its thread is taken to want the core.
-const RECENT: Duration = Duration::from_millis(10);
+const RECENT: Duration = Duration::from_millis(5);
 /// How long the covering thread polls on after traffic.
 const SPIN: Duration = Duration::from_micros(200);
 /// Its sleeps on a link without a doorbell, which grow with the silence.
@@ -270,7 +268,7 @@ impl Device {
 
     /// A link's doorbell also announces new peers and dead ones, which a thread that never sleeps would miss.
     fn glance_at_doorbell(&self, core: &Core, looked: &mut Instant) {
-        if core.doorbell.is_some() && self.now() - *looked >= GLANCE {
+        if core.doorbell.is_some() && self.now() - *looked >= LAST_NAP {
             core.wait(Duration::ZERO, || self.now());
             *looked = self.now();
         }
