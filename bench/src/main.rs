@@ -151,15 +151,23 @@ fn measure(rig: &Rig, trials: &[Trial], rounds: u32, is_emulated: bool) -> Resul
         }
         for trial in trials {
             progress.set_message(format!("{} on {}", trial.work, trial.contender.name()));
-            let (figures, after) = (rig.run(trial)?, gauge()?);
-            samples.extend(figures.into_iter().map(|figure| results::Sample {
-                trial,
-                figure,
-                gauges: [before, after],
-            }));
-            before = after;
+            before = take(trial, before, &mut samples)?;
             progress.inc(1);
         }
+    }
+
+    // Chance may have left a trial few samples with a shared cache. It gets more, for at most as long again.
+    let (divide, deadline) = (results::divide(&samples).filter(|_| rounds > 1), Instant::now() + start.elapsed());
+    progress.set_message("waiting for the cores to share a cache");
+    while let Some(divide) = divide.filter(|_| Instant::now() < deadline) {
+        let is_fast = |sample: &&Sample| sample.gauges.iter().all(|&gauge| gauge >= divide);
+        let count =
+            |trial: &Trial| samples.iter().filter(is_fast).filter(|sample| ptr::eq(sample.trial, trial)).count();
+        let sorted = trials.iter().filter(|trial| trial.measure != Measure::Other);
+        let Some(trial) = sorted.filter(|trial| count(trial) < rounds as usize).min_by_key(|trial| count(trial)) else {
+            break;
+        };
+        before = if before >= divide { take(trial, before, &mut samples)? } else { gauge()? };
     }
     progress.finish_and_clear();
     Ok(Results::new(&samples, rounds, is_emulated))
