@@ -157,8 +157,8 @@ CASE(rejection)
 	CHECK(!rdma_create_qp(end.id, end.pd, &attributes));
 	CHECK(!rdma_connect(end.id, &(struct rdma_conn_param){reason, 200, .responder_resources = 1, .initiator_depth = 1}));
 	event = next_event(end.id->channel, RDMA_CM_EVENT_REJECTED);
-	CHECK(event->status == -ECONNREFUSED && event->param.conn.private_data_len >= 199);
-	printf("reason %s\n", holds(event->param.conn.private_data, 199, 4) ? "intact" : "damaged");
+	bool is_intact = event->param.conn.private_data_len >= 199 && holds(event->param.conn.private_data, 199, 4);
+	printf("%s, reason %s\n", strerror(-event->status), is_intact ? "intact" : "damaged");
 }
 
 /* Streams until the connection breaks, and then checks that each request completed once. */

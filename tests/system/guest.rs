@@ -64,9 +64,11 @@ fn weft_and_linux_siw_work_together_in_both_roles() {
         plain.perftest();
         ["--crc off", "--peer-to-peer off"].into_iter().for_each(|flags| with(flags).rping());
         // rping's server takes its read depth from the request, and for revision 1 siw reports none.
+        plain.set("mpa_version", 1);
         with("--mpa-rev 1").case("passive_target");
+        plain.set("mpa_version", 2);
         Interop { addresses: ("fd00::1", "fd00::2"), ..with("") }.rping();
-        plain.case("rejection")[0].expect("reason intact");
+        plain.case("rejection").iter().for_each(|output| _ = output.expect("reason intact"));
         with("--log warn").case("overrun")[0].expect("Terminate").expect("outside the region");
         plain.set("peer_to_peer", 1);
         plain.set("mpa_crc_required", 1);

@@ -43,7 +43,7 @@ fn data_arrives_intact_on_each_link() {
                 pair.program("transfers", case);
             }
             pair.program("transfers", "overrun").expect("remote access error");
-            pair.program("transfers", "rejection").expect("reason intact");
+            pair.program("transfers", "rejection").expect("Connection refused, reason intact");
         }
     });
 }

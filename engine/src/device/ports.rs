@@ -106,7 +106,11 @@ impl Device {
         if !address.ip().is_unspecified() && !running.interface.owns(address.ip()) {
             return Err(self.explain_foreign(address.ip()));
         }
-        self.bind_with(control, address, options).inspect_err(|error| match (error.0, address.port()) {
+        let expect = |binding: &Binding| {
+            let cores = running.cores.iter().filter(|_| options.toward.is_none());
+            cores.for_each(|core| core.lock().stack.lobby.expect(&binding.lease, self.now()));
+        };
+        self.bind_with(control, address, options).inspect(expect).inspect_err(|error| match (error.0, address.port()) {
             (libc::EADDRINUSE, port @ 1..) => {
                 tracing::error!("port {port} is in use; end its holder or choose another")
             }

@@ -18,8 +18,8 @@ use crate::{CmEvent, CmObserver, ConnectionId, MAX_QPS};
 /// Enough for every queue pair to be dialled at once. One more pushes out the oldest.
 const MAX_STRANGERS: usize = MAX_QPS;
 
-/// Some servers close their listener after a first connection and open another, and a client this fast would land in
-/// between. So while that connection lasts, a SYN for the port is dropped and not refused, for up to this long.
+/// Some servers name their port before they listen, or close their listener after a first connection and open another,
+/// and a client this fast would land in between. So a SYN for such a port is dropped and not refused, for this long.
 const GRACE: Duration = Duration::from_secs(3);
 /// The client's side of the same, for servers that are not weft: this many SYNs, or 1.6 s, may be refused unheeded.
 const HOPEFUL_SYNS: u8 = 9;
@@ -46,8 +46,8 @@ impl Drop for Seat {
 #[derive(Default)]
 pub(crate) struct Lobby {
     listeners: HashMap<u16, Vec<Arc<Listener>>>,
-    /// Ports that have lost their listener, each with the lease that its connections hold.
-    closed: VecDeque<(u16, Weak<Lease>, Instant)>,
+    /// Ports that were just bound or have just lost their listener, each with the lease that keeps it in use.
+    expected: VecDeque<(u16, Weak<Lease>, Instant)>,
     /// The last outgoing connection to come about.
     pub(super) latest_call: Option<ConnectionId>,
     strangers: BTreeSet<ConnectionId>,
@@ -67,12 +67,17 @@ impl Lobby {
         if listeners.is_empty() {
             self.listeners.remove(&port);
         }
-        self.closed.retain(|(other, lease, until)| *other != port && lease.strong_count() > 0 && *until > now);
-        self.closed.push_back((port, Arc::downgrade(&listener.lease), now + GRACE));
+        self.expect(&listener.lease, now);
     }
 
-    fn may_listen_again(&self, port: u16, now: Instant) -> bool {
-        self.closed.iter().any(|(other, lease, until)| *other == port && lease.strong_count() > 0 && *until > now)
+    /// Notes that a port may soon have a listener.
+    pub fn expect(&mut self, lease: &Arc<Lease>, now: Instant) {
+        self.expected.retain(|(port, other, until)| *port != lease.port && other.strong_count() > 0 && *until > now);
+        self.expected.push_back((lease.port, Arc::downgrade(lease), now + GRACE));
+    }
+
+    fn may_listen_soon(&self, port: u16, now: Instant) -> bool {
+        self.expected.iter().any(|(other, lease, until)| *other == port && lease.strong_count() > 0 && *until > now)
     }
 
     fn find(&self, address: IpAddr, port: u16) -> Option<&Arc<Listener>> {
@@ -99,7 +104,7 @@ impl Stack {
         }
         let Some(listener) = self.lobby.find(local, local_port).filter(|_| segment.is_opening()).cloned() else {
             self.cx.counters.drop(Dropped::NoConnection);
-            if !(segment.is_opening() && self.lobby.may_listen_again(local_port, self.cx.now)) {
+            if !(segment.is_opening() && self.lobby.may_listen_soon(local_port, self.cx.now)) {
                 self.cx.send_frame(|frame| self.interface.refuse(segment, frame));
             }
             return;

@@ -47,6 +47,17 @@ fn a_client_waits_for_its_server_to_listen_again_but_not_for_ever() {
 }
 
 #[test]
+fn a_server_may_name_its_port_before_it_listens() {
+    let (world, a, b) = two_hosts(Settings::default());
+    let mut binding = b.device.bind((b.address, PORT).into(), BindOptions::default()).unwrap();
+    let (mut early, requests) = (End::new(&a, 8), weft_sim::Events::default());
+    early.dial(b.address);
+    world.run_for(millis(100));
+    b.device.listen(&mut binding, 0, None, requests.observer()).unwrap();
+    world.wait_for("the request", || requests.take());
+}
+
+#[test]
 fn private_data_of_every_size_survives_request_reply_and_reject() {
     let (world, a, b) = two_hosts(Settings::default());
     let (_binding, requests) = b.listen(1);
