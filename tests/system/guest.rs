@@ -16,7 +16,7 @@ impl Interop<'_> {
         let at = |address: &str| [server, client].map(|command| command.replace('@', address));
         let [serve, call] = at(self.addresses.0);
         let siw = self.guest.spawn(&serve);
-        self.guest.sh("until [ \"$(rdma res show cm_id state LISTEN)\" ]; do sleep 0.1; done");
+        self.await_listener();
         let from_weft = self.weft.run(&call);
         siw.succeed();
 
@@ -44,6 +44,27 @@ impl Interop<'_> {
         self.both_ways(&Pair::role("transfers", "server", "@", case), &Pair::role("transfers", "client", "@", case))
     }
 
+    /// Each side oversteps the other's region. siw's program may never hear of the end, so it is not waited for.
+    fn terminate(&self) {
+        let role = |role, address| Pair::role("transfers", role, address, "overrun");
+        let _siw = self.guest.spawn(&format!("{} & echo $! >/tmp/pid", role("server", self.addresses.0)));
+        self.await_listener();
+        self.weft
+            .with("--log warn")
+            .run(&role("client", self.addresses.0))
+            .expect("Terminate from")
+            .expect("outside the region");
+        self.guest.sh("kill -9 $(cat /tmp/pid); while [ \"$(rdma res show cm_id state LISTEN)\" ]; do sleep 0.1; done");
+
+        let weft = self.weft.serve(&role("server", self.addresses.1));
+        let _siw = self.guest.spawn(&format!("timeout 20 {}", role("client", self.addresses.1)));
+        weft.succeed().expect("Terminate to").expect("outside the region");
+    }
+
+    fn await_listener(&self) {
+        self.guest.sh("until [ \"$(rdma res show cm_id state LISTEN)\" ]; do sleep 0.1; done");
+    }
+
     fn set(&self, parameter: &str, value: u8) {
         self.guest.sh(&format!("echo {value} >/sys/module/siw/parameters/{parameter}"));
     }
@@ -69,7 +90,7 @@ fn weft_and_linux_siw_work_together_in_both_roles() {
         plain.set("mpa_version", 2);
         Interop { addresses: ("fd00::1", "fd00::2"), ..with("") }.rping();
         plain.case("rejection").iter().for_each(|output| _ = output.expect("reason intact"));
-        with("--log warn").case("overrun")[0].expect("Terminate").expect("outside the region");
+        plain.terminate();
         plain.set("peer_to_peer", 1);
         plain.set("mpa_crc_required", 1);
         with("--crc off").rping();
