@@ -44,21 +44,18 @@ impl Interop<'_> {
         self.both_ways(&Pair::role("transfers", "server", "@", case), &Pair::role("transfers", "client", "@", case))
     }
 
-    /// Each side oversteps the other's region. siw's program may never hear of the end, so it is not waited for.
+    /// Each side oversteps the other's region. siw can hang once it has sent a Terminate, so this comes last, and its
+    /// programs are not waited for.
     fn terminate(&self) {
         let role = |role, address| Pair::role("transfers", role, address, "overrun");
-        let _siw = self.guest.spawn(&format!("{} & echo $! >/tmp/pid", role("server", self.addresses.0)));
-        self.await_listener();
-        self.weft
-            .with("--log warn")
-            .run(&role("client", self.addresses.0))
-            .expect("Terminate from")
-            .expect("outside the region");
-        self.guest.sh("kill -9 $(cat /tmp/pid); while [ \"$(rdma res show cm_id state LISTEN)\" ]; do sleep 0.1; done");
-
         let weft = self.weft.serve(&role("server", self.addresses.1));
-        let _siw = self.guest.spawn(&format!("timeout 20 {}", role("client", self.addresses.1)));
+        let _client = self.guest.spawn(&role("client", self.addresses.1));
         weft.succeed().expect("Terminate to").expect("outside the region");
+
+        let _server = self.guest.spawn(&role("server", self.addresses.0));
+        self.await_listener();
+        let weft = self.weft.with("--log warn").run(&role("client", self.addresses.0));
+        weft.expect("Terminate from").expect("outside the region");
     }
 
     fn await_listener(&self) {
@@ -90,7 +87,6 @@ fn weft_and_linux_siw_work_together_in_both_roles() {
         plain.set("mpa_version", 2);
         Interop { addresses: ("fd00::1", "fd00::2"), ..with("") }.rping();
         plain.case("rejection").iter().for_each(|output| _ = output.expect("reason intact"));
-        plain.terminate();
         plain.set("peer_to_peer", 1);
         plain.set("mpa_crc_required", 1);
         with("--crc off").rping();
@@ -105,7 +101,9 @@ fn weft_and_linux_siw_work_together_in_both_roles() {
         guest.sh("set -e; nft flush ruleset; rdma link del siw0; ip link add eth0.7 link eth0 up type vlan id 7
                   ip addr add 198.18.7.1/24 dev eth0.7; rdma link add siw0 type siw netdev eth0.7");
         let weft = Host::new("--link net_af_packet0,iface=tap0,qdisc_bypass=0 --addr 198.18.7.2/24 --vlan 7");
-        Interop { guest, weft, addresses: ("198.18.7.1", "198.18.7.2") }.rping();
+        let tagged = Interop { guest, weft, addresses: ("198.18.7.1", "198.18.7.2") };
+        tagged.rping();
+        tagged.terminate();
     });
 }
 
