@@ -70,6 +70,12 @@ impl Outbox {
         self.kept + already < self.keep_limit
     }
 
+    /// At least so many more frames can be taken and kept by that sender.
+    #[inline]
+    pub fn keepable(&self, already: usize) -> usize {
+        self.spare.len().min(self.keep_limit.saturating_sub(self.kept + already) / 2)
+    }
+
     /// How many frames senders keep.
     pub fn kept(&self) -> usize {
         self.kept
@@ -95,7 +101,7 @@ impl Outbox {
     }
 
     /// Queues the first `len` bytes of `frame`, which stay readable until [`Outbox::release`].
-    #[inline]
+    #[inline(always)]
     pub fn send_and_keep(&mut self, frame: Frame, len: usize, checksum: Checksum) -> Kept {
         // SAFETY: `Kept` cannot be written, and `flush` releases nothing that `outgoing` names.
         self.outgoing.push(unsafe { frame.outgoing(len, checksum) });

@@ -54,7 +54,7 @@ impl CompletionQueue {
     }
 
     /// Hands up to `most` completions to `each`, oldest first, and returns their number.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&self, most: usize, mut each: impl FnMut(Completion)) -> usize {
         if self.is_empty() {
             return 0;
@@ -77,7 +77,7 @@ impl CompletionQueue {
     }
 
     /// Returns false if there was no room.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&self, completion: Completion, solicited: bool) -> bool {
         let mut inner = lock(&self.inner);
         let fits = inner.entries.len() < inner.capacity;

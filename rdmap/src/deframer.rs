@@ -42,7 +42,13 @@ impl Deframer {
     }
 
     #[inline]
-    fn is_plain_boundary(&self) -> bool {
+    pub fn has_crc(&self) -> bool {
+        self.framing.crc
+    }
+
+    /// Whether the next byte starts an FPDU without markers.
+    #[inline]
+    pub fn is_plain_boundary(&self) -> bool {
         self.partial.is_empty() && self.framing.markers.is_none()
     }
 
@@ -66,6 +72,7 @@ impl Deframer {
         self.reassemble(bytes, scratch)
     }
 
+    #[inline(never)]
     fn reassemble<'a>(&mut self, bytes: &mut &[u8], scratch: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>, Cause> {
         // The first round completes the length field, and the second the FPDU.
         while let missing @ 1.. = self.framing.measure(&self.partial) - self.partial.len() {

@@ -135,11 +135,42 @@ impl Queues {
         if self.rights.contains(needs) { keys.access(self.owner, piece, needs) } else { Err(Denial::Rights) }
     }
 
+    /// On whose behalf a receive's buffers are reached.
+    #[inline]
+    pub fn receive_owner(&self) -> Accessor {
+        match &self.receives {
+            Receives::Shared(queue) => Accessor { pd: queue.pd, ..self.owner },
+            Receives::Own(_) => self.owner,
+        }
+    }
+
     /// The target of an atomic, which must be aligned (RFC 7306 §8.2).
     pub fn word<'k>(&self, keys: &'k Keys, request: &AtomicRequest) -> Result<Word<'k>, Cause> {
         let piece = Sge { address: request.offset, len: 8, key: request.stag };
         let span = self.remote(keys, piece, Access::REMOTE_ATOMIC).map_err(Denial::of_request)?;
         span.word().filter(|_| request.offset.is_multiple_of(8)).ok_or(Cause::BROKEN_STREAM)
+    }
+}
+
+impl Stream {
+    /// Checks that an untagged segment continues its queue's next message at `expected_offset`, and returns the queue.
+    #[inline]
+    pub fn check_untagged(&self, header: Header, expected_offset: u32) -> Result<usize, Cause> {
+        let Target::Untagged { queue, msn, offset, .. } = header.target else { return Err(Cause::OPCODE) };
+        match self.inbound_msn.get(queue as usize) {
+            None => Err(Cause::QUEUE),
+            Some(_) if header.opcode.queue() != Some(queue) => Err(Cause::OPCODE),
+            Some(&next) if msn != next => Err(Cause::MSN),
+            Some(_) if offset != expected_offset => Err(Cause::OFFSET),
+            Some(_) => Ok(queue as usize),
+        }
+    }
+
+    /// Counts a segment of a Write.
+    #[inline]
+    pub fn count_written(&mut self, len: u32, last: bool) {
+        let (earlier, ended) = self.written;
+        self.written = (if ended { len } else { earlier.saturating_add(len) }, last);
     }
 }
 
@@ -214,22 +245,9 @@ impl Receiver<'_> {
         }
     }
 
-    /// Checks that an untagged segment continues its queue's next message at `expected_offset`, and returns the queue.
-    #[inline]
-    fn check_untagged(&self, header: Header, expected_offset: u32) -> Result<usize, Cause> {
-        let Target::Untagged { queue, msn, offset, .. } = header.target else { return Err(Cause::OPCODE) };
-        match self.stream.inbound_msn.get(queue as usize) {
-            None => Err(Cause::QUEUE),
-            Some(_) if header.opcode.queue() != Some(queue) => Err(Cause::OPCODE),
-            Some(&next) if msn != next => Err(Cause::MSN),
-            Some(_) if offset != expected_offset => Err(Cause::OFFSET),
-            Some(_) => Ok(queue as usize),
-        }
-    }
-
-    /// The same for a message that must come in one segment. It is counted, and its number returned.
+    /// Checks an untagged message that must come in one segment. It is counted, and its number returned.
     fn check_whole_message(&mut self, header: Header) -> Result<Msn, Cause> {
-        let queue = self.check_untagged(header, 0)?;
+        let queue = self.stream.check_untagged(header, 0)?;
         if header.last { Ok(self.stream.inbound_msn[queue].advance()) } else { Err(Cause::TOO_LONG) }
     }
 
@@ -242,8 +260,7 @@ impl Receiver<'_> {
             let span = span.map_err(Denial::of_placement)?;
             if last { span.write_last(body) } else { span.write(body) }
         }
-        let (earlier, ended) = self.stream.written;
-        self.stream.written = (if ended { len } else { earlier.saturating_add(len) }, last);
+        self.stream.count_written(len, last);
         Ok(())
     }
 
@@ -260,18 +277,14 @@ impl Receiver<'_> {
     #[inline]
     fn send(&mut self, header: Header, extra: Extra, body: &[u8]) -> Result<(), Stop> {
         let offset = self.stream.arriving.len;
-        self.check_untagged(header, offset)?;
+        self.stream.check_untagged(header, offset)?;
         let id = self.current_receive()?;
         let buffers = &self.stream.arriving.buffers;
         let Some(len) = offset.checked_add(body.len() as u32).filter(|&len| u64::from(len) <= Sge::total(buffers))
         else {
             return Err(self.fail_receive(id, Status::LocalLength, Cause::TOO_LONG));
         };
-        let mut owner = self.queues.owner;
-        if let Receives::Shared(queue) = &self.queues.receives {
-            owner.pd = queue.pd;
-        }
-        if scatter(self.keys, owner, buffers, offset, body).is_err() {
+        if scatter(self.keys, self.queues.receive_owner(), buffers, offset, body).is_err() {
             return Err(self.fail_receive(id, Status::LocalProtection, Cause::LOCAL));
         }
         self.stream.arriving.len = len;
@@ -285,7 +298,7 @@ impl Receiver<'_> {
     }
 
     fn immediate(&mut self, header: Header, body: &[u8]) -> Result<(), Stop> {
-        self.check_untagged(header, 0)?;
+        self.stream.check_untagged(header, 0)?;
         let Immediate(data) = Immediate::parse(body)?;
         if !header.last || self.stream.arriving.receive.is_some() {
             return Err(Cause::BROKEN_STREAM.into());

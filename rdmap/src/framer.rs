@@ -40,7 +40,7 @@ impl<'a> Payload<'a> {
 
     /// How many of a message's `remaining` bytes go into the next FPDU, if one should be added at all. A message is
     /// cut only where it would not fit a segment of its own, and never into crumbs.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn portion(&self, framing: &Framing, header_size: usize, remaining: u32) -> Option<u32> {
         let fit = |room| Some(framing.fit(room)?.checked_sub(header_size)? as u32);
         if let Some(markers) = framing.markers {
@@ -137,12 +137,18 @@ impl Fpdu<'_, '_> {
     }
 
     /// The one copy on the way out.
-    #[inline]
+    #[inline(always)]
     pub fn copy(&mut self, span: Span) {
-        let (at, len) = (self.payload.len, span.len());
+        let len = span.len();
         if len < FUSE_FROM || self.framing.markers.is_some() || !(self.framing.crc || self.payload.wants_sum) {
-            return span.read(self.reserve(len));
+            span.read(self.reserve(len));
+        } else {
+            self.copy_and_digest(span);
         }
+    }
+
+    fn copy_and_digest(&mut self, span: Span) {
+        let (at, len) = (self.payload.len, span.len());
         self.payload.catch_up();
         let sum = if self.framing.crc {
             let crc = digest::crc32c(self.crc, &self.payload.buffer[self.covered..at]);

@@ -36,7 +36,7 @@ pub use keys::{Access, Keys, Pd, Region, WindowKind};
 pub use memory::Memory;
 pub use queue_pair::{Capacity, QpConfig, Qpn, QueuePair, State};
 pub use receive_queue::SharedReceiveQueue;
-pub use run::Run;
+pub use run::{InboundRun, OutboundRun};
 pub use stream::{Opcodes, Start, Terms};
 pub use weft_wire::Stag;
 pub use work::{

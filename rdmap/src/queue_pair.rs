@@ -132,7 +132,7 @@ impl QueuePair {
         (self.state, self.stream, self.fault, queues.rights) = (State::Reset, None, None, Access::empty());
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post_send(&mut self, request: &SendRequest, now: impl FnOnce() -> Instant) -> Result<(), Refusal> {
         self.admit(&request.operation)?;
         self.queues.sends.post(request)?;
@@ -229,6 +229,7 @@ impl Queues {
     }
 
     /// Completes everything that is queued, signaled or not, with an error.
+    #[cold]
     pub fn flush(&mut self, now: Instant) {
         while let Some(request) = self.sends.pop() {
             let status = if let Progress::Failed(status) = request.progress { status } else { Status::Flushed };

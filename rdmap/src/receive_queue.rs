@@ -26,7 +26,7 @@ impl ReceiveQueue {
         Ok(Self { posted: VecDeque::with_capacity(depth as usize), lists: Slots::new(depth, sges)?, depth })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, request: &ReceiveRequest) -> Result<(), Refusal> {
         if request.buffers.len() > self.lists.width() {
             return Err(Refusal::Invalid("more buffers than the queue's max_sge"));

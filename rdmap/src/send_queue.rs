@@ -73,7 +73,7 @@ impl SendQueue {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, request: &SendRequest) -> Result<(), Refusal> {
         let SendRequest { id, operation, flags, data } = *request;
         let len = self.measure(&operation, data)?;

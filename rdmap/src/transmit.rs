@@ -167,6 +167,7 @@ impl Transmitter<'_, '_> {
     }
 
     /// RFC 6581 §9.2: an empty message that lets the responder speak.
+    #[cold]
     fn ready_to_receive(&mut self, kind: Rtr) -> Fitted {
         let fitted = if kind.contains(Rtr::READ) {
             let request = ReadRequest { sink: NO_KEY, sink_offset: 0, len: 0, source: NO_KEY, source_offset: 0 };
@@ -287,6 +288,7 @@ impl Transmitter<'_, '_> {
     }
 
     /// Checks a whole list before the peer sees any of the request.
+    #[inline(never)]
     fn check_buffers(&self, request: &Request, needs: Access) -> Result<(), Status> {
         let Local::Registered(list) = self.queues.sends.local(request) else { return Ok(()) };
         let is_good = |piece| self.keys.access(self.queues.owner, piece, needs).is_ok();
@@ -303,6 +305,7 @@ impl Transmitter<'_, '_> {
     }
 
     /// Sends a request that the peer answers.
+    #[inline(never)]
     fn ask(&mut self, ticket: Ticket, opcode: Opcode, body: &[u8]) -> Result<Fitted, Status> {
         if self.stream.ord == 0 {
             return Err(Status::LocalOperation);
@@ -327,6 +330,7 @@ impl Transmitter<'_, '_> {
     }
 
     /// Sends the next segment of the oldest response.
+    #[inline(never)]
     fn respond(&mut self, response: Response) -> Result<Fitted, Fault> {
         let rest = match response {
             Response::Read(request, msn) => {

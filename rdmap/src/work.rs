@@ -18,7 +18,10 @@ pub struct Sge {
 impl Sge {
     #[inline]
     pub(crate) fn total(list: &[Self]) -> u64 {
-        list.iter().map(|sge| u64::from(sge.len)).sum()
+        match list {
+            [only] => only.len.into(),
+            _ => list.iter().map(|sge| u64::from(sge.len)).sum(),
+        }
     }
 
     /// The non-empty pieces that hold `len` bytes of `list`, from `offset` on.

@@ -95,6 +95,8 @@ pub(crate) struct Flight {
     pub travelling: u32,
     arrived: u32,
     lost: u32,
+    /// Nothing from here on has been sent twice.
+    repeated_until: u64,
     rack: Rack,
     /// How many times the peer has reported a needless retransmission.
     patience: u8,
@@ -122,21 +124,45 @@ impl Flight {
         self.arrived > 0 || self.segments.front().is_some_and(|oldest| oldest.order < self.rack.order)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, start: u64, len: u32, stored: Stored, time: Instant) {
         self.transmissions += 1;
         self.travelling += len;
         let (order, fate) = (self.transmissions, Fate::Travelling);
-        if self.segments.capacity() == 0 {
-            // All that an idle connection ever needs.
-            self.segments.reserve_exact(1);
+        if self.segments.len() == self.segments.capacity() {
+            self.grow();
         }
         self.segments.push_back(Sent { start, len, stored, time, order, fate, repeated: false });
+    }
+
+    /// At first by one, which is all that an idle connection ever needs.
+    #[cold]
+    fn grow(&mut self) {
+        self.segments.reserve_exact(self.len().max(1));
     }
 
     /// Forgets what ends by `position`.
     #[inline]
     pub fn acknowledge(&mut self, position: u64, rtt: &Rtt, outbox: &mut Outbox, now: Instant) {
+        // Usually all have travelled once and in order, so that the newest tells all that there is to know.
+        let is_orderly = |oldest: &&Sent| self.arrived == 0 && self.lost == 0 && oldest.start >= self.repeated_until;
+        if let Some(start) = self.segments.front().filter(is_orderly).map(|oldest| oldest.start) {
+            let count = match self.segments.back() {
+                Some(newest) if newest.end() <= position => self.len(),
+                _ => self.segments.partition_point(|sent| sent.end() <= position),
+            };
+            let Some(newest) = self.segments.get(count.wrapping_sub(1)) else { return };
+            self.travelling -= (newest.end() - start) as u32;
+            self.rack.arrived(newest, rtt.least, now);
+            return (0..count)
+                .filter_map(|_| self.segments.pop_front())
+                .for_each(|it| Sent::release(it.stored, outbox));
+        }
+        self.acknowledge_each(position, rtt, outbox, now);
+    }
+
+    #[cold]
+    fn acknowledge_each(&mut self, position: u64, rtt: &Rtt, outbox: &mut Outbox, now: Instant) {
         while self.segments.front().is_some_and(|oldest| oldest.end() <= position) {
             let Some(sent) = self.segments.pop_front() else { break };
             self.uncount(sent.fate, sent.len);
@@ -231,6 +257,7 @@ impl Flight {
     /// Counts a segment as sent again. What exceeds `room` becomes a segment of its own.
     pub fn repeat(&mut self, index: usize, room: usize, outbox: &mut Outbox, now: Instant) {
         let sent = &mut self.segments[index];
+        self.repeated_until = self.repeated_until.max(sent.end());
         if sent.len as usize > room {
             let (head, tail) = sent.payload().split_at(room);
             let (start, len) = (sent.start + room as u64, tail.len() as u32);

@@ -64,7 +64,18 @@ pub struct Segment<'a> {
     pub mac: Mac,
 }
 
-impl Segment<'_> {
+impl<'a> Segment<'a> {
+    /// `body` is the part of `frame` behind the IP header.
+    #[inline(always)]
+    fn parse(frame: &[u8], mac: Mac, ip: &ip::Header, body: &'a [u8]) -> Option<Self> {
+        let Ok((header, sum, payload)) = tcp::Header::parse(body) else { return None };
+        let (local_port, remote_port) = (header.destination_port, header.source_port);
+        let tuple = Tuple { local: ip.destination, remote: ip.source, local_port, remote_port };
+        let offset_of = |part: &[u8]| (part.as_ptr().addr() - frame.as_ptr().addr()) as u16;
+        let offsets = (offset_of(body), offset_of(payload));
+        Some(Self { tuple, header, payload, offsets, sum: sum + ip.pseudo_sum(body.len()), ecn: ip.ecn, mac })
+    }
+
     pub fn is_intact(&self) -> bool {
         (self.sum + digest::sum(self.payload)).is_valid()
     }
@@ -133,7 +144,18 @@ impl Interface {
             || self.addresses.iter().any(is_broadcast))
     }
 
-    #[inline]
+    /// [`Self::classify`] for the commonest frame alone, which is much quicker: TCP over IPv4 without IP options.
+    #[inline(always)]
+    pub fn usual_segment<'a>(&self, frame: &'a [u8]) -> Option<Segment<'a>> {
+        let (outer, packet) = ethernet::Header::parse(frame).ok()?;
+        let is_ours = outer.destination == self.mac && outer.vlan == self.vlan;
+        if !is_ours || outer.ether_type != ethernet::IPV4 || packet.first() != Some(&ip::PLAIN_V4) {
+            return None;
+        }
+        let (ip, body) = ip::Header::parse(ethernet::IPV4, packet).ok()?;
+        if ip.protocol == ip::TCP { Segment::parse(frame, outer.source, &ip, body) } else { None }
+    }
+
     pub fn classify<'a>(&self, frame: &'a [u8]) -> Result<Arrival<'a>, Dropped> {
         let (outer, packet) = ethernet::Header::parse(frame)?;
         let is_unicast = outer.destination == self.mac;
@@ -148,13 +170,7 @@ impl Interface {
         };
         match (ip.protocol, ip.source) {
             (ip::TCP, _) if is_unicast => {
-                let (header, sum, payload) = tcp::Header::parse(body)?;
-                let (local_port, remote_port) = (header.destination_port, header.source_port);
-                let tuple = Tuple { local: ip.destination, remote: ip.source, local_port, remote_port };
-                let sum = sum + ip.pseudo_sum(body.len());
-                let offset_of = |part: &[u8]| (part.as_ptr().addr() - frame.as_ptr().addr()) as u16;
-                let offsets = (offset_of(body), offset_of(payload));
-                Ok(Arrival::Segment(Segment { tuple, header, payload, offsets, sum, ecn: ip.ecn, mac: outer.source }))
+                Segment::parse(frame, outer.source, &ip, body).map(Arrival::Segment).ok_or(Dropped::Malformed)
             }
             (ip::ICMP, IpAddr::V4(_)) | (ip::ICMPV6, IpAddr::V6(_)) => self.classify_icmp(outer.source, &ip, body),
             _ => Err(Dropped::NotOurs),

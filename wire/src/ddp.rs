@@ -96,10 +96,10 @@ impl Header {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, buffer: &mut [u8]) {
         let (ddp, rdmap) = (VERSION | if self.last { LAST } else { 0 }, VERSION << 6 | self.opcode as u8);
-        let mut writer = Writer::new(buffer);
+        let mut writer = Writer::new(&mut buffer[..self.size()]);
         match self.target {
             Target::Tagged { stag, offset } => writer.bytes(&[ddp | TAGGED, rdmap]).u32(stag.0).u64(offset),
             Target::Untagged { argument, queue, msn, offset } => {

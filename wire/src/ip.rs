@@ -10,6 +10,9 @@ pub const ICMP: u8 = 1;
 pub const TCP: u8 = 6;
 pub const ICMPV6: u8 = 58;
 
+/// The first byte of an IPv4 header without options.
+pub const PLAIN_V4: u8 = 0x45;
+
 const V4_SIZE: usize = 20;
 const V6_SIZE: usize = 40;
 
@@ -49,7 +52,7 @@ pub struct Header {
 
 impl Header {
     /// Parses a whole packet of the version that `ether_type` names, and cuts off the link's padding.
-    #[inline]
+    #[inline(always)]
     pub fn parse(ether_type: u16, packet: &[u8]) -> Result<(Self, &[u8]), Malformed> {
         let mut reader = Reader(packet);
         let (header, len) = Self::read(ether_type, &mut reader)?;
@@ -62,12 +65,12 @@ impl Header {
         Ok((Self::read(ether_type, &mut reader)?.0, reader.0))
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(ether_type: u16, reader: &mut Reader) -> Result<(Self, usize), Malformed> {
         if ether_type == ethernet::IPV4 { Self::read_v4(reader) } else { Self::read_v6(reader) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_v4(reader: &mut Reader) -> Result<(Self, usize), Malformed> {
         let fixed: [u8; V4_SIZE] = reader.array()?;
         let mut fields = Reader(&fixed);
@@ -116,7 +119,7 @@ impl Header {
     }
 
     /// The sum of the pseudo-header that covers a payload of `len` bytes.
-    #[inline]
+    #[inline(always)]
     pub fn pseudo_sum(&self, len: usize) -> Sum {
         let address = |address| match address {
             IpAddr::V4(address) => Sum::of(&address.octets()),
@@ -153,7 +156,7 @@ impl Template {
         match (ip.source, ip.destination) {
             // "Don't fragment" is always set, so the identification may stay 0 (RFC 6864 §4.1).
             (IpAddr::V4(source), IpAddr::V4(destination)) => writer
-                .bytes(&[0x45, class, 0, 0, 0, 0, 0x40, 0, ip.hop_limit, ip.protocol, 0, 0])
+                .bytes(&[PLAIN_V4, class, 0, 0, 0, 0, 0x40, 0, ip.hop_limit, ip.protocol, 0, 0])
                 .u32(source.into())
                 .u32(destination.into()),
             (source, destination) => writer
@@ -190,7 +193,7 @@ impl Template {
     }
 
     /// Writes both headers for a payload of `len` bytes, and returns the pseudo-header's sum.
-    #[inline]
+    #[inline(always)]
     pub fn stamp(&self, frame: &mut [u8], len: usize, ecn: Ecn) -> Sum {
         // The commonest size is spelt out, so that it is copied without a call.
         match self.size() {

@@ -121,6 +121,7 @@ impl Header {
         Ok((header, sum, reader.0))
     }
 
+    #[cold]
     fn read_options(&mut self, mut options: Reader) -> Result<(), Malformed> {
         while let Ok(kind) = options.u8() {
             match kind {
@@ -153,7 +154,7 @@ impl Header {
     }
 
     /// The size with options, which the caller keeps within TCP's 60 bytes.
-    #[inline]
+    #[inline(always)]
     pub fn size(&self) -> usize {
         let words = 3 * usize::from(self.timestamps.is_some())
             + 2 * usize::from(self.held.is_some())
@@ -166,9 +167,9 @@ impl Header {
     }
 
     /// Writes the header with a zero checksum, and returns the sum of its bytes.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, buffer: &mut [u8]) -> Sum {
-        let mut writer = Writer::new(buffer);
+        let mut writer = Writer::new(&mut buffer[..self.size()]);
         let mut sum = Sum::default();
         let mut put = |word: u32| {
             writer.u32(word);

@@ -7,6 +7,7 @@ use weft_link::{Incoming, Instant, Sharing};
 use weft_rdmap::{Fault, Keys, QueuePair};
 use weft_tcp::{Arrival, Connection, Context, Dropped, Prediction, Segment, State};
 use weft_wire::Mac;
+use weft_wire::digest::Sum;
 use weft_wire::tcp::Flags;
 
 use super::{Marks, Parting, Stack};
@@ -17,11 +18,19 @@ impl Stack {
     pub(super) fn receive(&mut self, mut frames: &[Incoming]) {
         self.tally.frames_in += frames.len() as u64;
         while let Some(frame) = frames.split_off_first() {
-            match self.interface.classify(frame.bytes()) {
-                Ok(Arrival::Segment(ref segment)) => self.receive_segment(frame, segment, &mut frames),
-                Ok(ref other) => self.receive_other(other),
-                Err(why) => self.cx.counters.drop(why),
+            match self.interface.usual_segment(frame.bytes()) {
+                Some(ref segment) => self.receive_segment(frame, segment, &mut frames),
+                None => self.classify(frame, &mut frames),
             }
+        }
+    }
+
+    #[inline(never)]
+    fn classify(&mut self, frame: &Incoming, later: &mut &[Incoming]) {
+        match self.interface.classify(frame.bytes()) {
+            Ok(Arrival::Segment(ref segment)) => self.receive_segment(frame, segment, later),
+            Ok(ref other) => self.receive_other(other),
+            Err(why) => self.cx.counters.drop(why),
         }
     }
 
@@ -150,7 +159,7 @@ impl Stack {
 }
 
 /// Places the frames that are as predicted. The first that is not, or is damaged, is left for the long way.
-#[inline]
+#[inline(never)]
 fn receive_run(
     prediction: &Prediction,
     frames: &mut &[Incoming],
@@ -159,22 +168,42 @@ fn receive_run(
     keys: &Keys,
     cx: &mut Context,
 ) {
-    while let Some(frame) = frames.first()
-        && let Some((seq, sum, payload)) = prediction.check(frame.bytes())
-        && let Some(position) = tcp.position_of_next(seq, payload.len())
-    {
-        let inspected = (!frame.verified()).then(|| pair.inspect(payload));
-        if inspected.is_some_and(|(own, _)| !(sum + own).is_valid()) {
+    loop {
+        let coming = frames.iter().map_while(|frame| prediction.payload(frame.bytes()));
+        pair.receive_run(keys, coming, |run| {
+            while let Some((payload, _, rest)) = predicted(prediction, frames, tcp)
+                && run.place(payload, rest)
+            {
+                tcp.advance(payload.len(), cx);
+                *frames = &frames[1..];
+            }
+        });
+        // One that ends a message, or holds several.
+        let Some((payload, position, rest)) = predicted(prediction, frames, tcp) else { return };
+        let (sum, is_checked) = if rest.is_some() { pair.inspect(payload) } else { Default::default() };
+        if rest.is_some_and(|rest| !(rest + sum).is_valid()) {
             return;
         }
-        pair.receive(keys, payload, position, inspected.is_some_and(|(_, is_checked)| is_checked), cx.now);
+        pair.receive(keys, payload, position, is_checked, cx.now);
         tcp.advance(payload.len(), cx);
         *frames = &frames[1..];
     }
 }
 
+/// The first frame's payload and its position, and the sum of its headers if its checksum has yet to be checked.
+#[inline(always)]
+fn predicted<'a>(
+    prediction: &Prediction,
+    frames: &'a [Incoming],
+    tcp: &Connection,
+) -> Option<(&'a [u8], u64, Option<Sum>)> {
+    let frame = frames.first()?;
+    let (seq, sum, payload) = prediction.check(frame.bytes())?;
+    Some((payload, tcp.position_of_next(seq, payload.len())?, (!frame.verified()).then_some(sum)))
+}
+
 /// Tells the queue pair what the peer has acted on, and TCP what waits here. Returns the fault, if there is one.
-#[inline]
+#[inline(always)]
 pub(super) fn reconcile(
     qp: &mut QpInner,
     tcp: &mut Connection,

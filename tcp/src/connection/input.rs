@@ -186,6 +186,7 @@ impl Connection {
     }
 
     /// One that lies beyond a gap is left for the peer to repeat.
+    #[cold]
     fn handle_fin(&mut self, position: i64, cx: &mut Context) {
         self.receiver.acknowledge_at_once(cx.now);
         match self.state {

@@ -46,6 +46,7 @@ impl Connection {
             && sender.queued.is_empty()
     }
 
+    #[cold]
     fn transmit_own(&mut self, cx: &mut Context) -> Result<(), Stall> {
         if self.owes_signal {
             match self.state {
@@ -230,7 +231,7 @@ impl Connection {
     }
 
     /// The header of an ordinary segment that starts at `position`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn header(&self, position: u64, cx: &Context) -> tcp::Header {
         let receiver = &self.receiver;
         let acknowledged = receiver.limit.map_or(receiver.next, |limit| limit.min(receiver.next));
@@ -263,7 +264,6 @@ impl Connection {
     }
 
     /// Sends a segment that is not kept.
-    #[inline]
     pub(super) fn send_bare(&mut self, header: &tcp::Header, cx: &mut Context) -> Result<(), Stall> {
         let mut frame = cx.outbox.take().ok_or(Stall::Buffers)?;
         let checksum = self.seal(&mut frame, header, 0, Sum::default(), Ecn::NotCapable, cx);
@@ -272,7 +272,7 @@ impl Connection {
     }
 
     /// Writes the headers before a payload of `len` bytes, and notes what they tell the peer.
-    #[inline]
+    #[inline(always)]
     pub(super) fn seal(
         &mut self,
         frame: &mut [u8],

@@ -95,6 +95,7 @@ impl Connection {
         }
     }
 
+    #[cold]
     fn handle_sack(&mut self, sack: &tcp::Sack, now: Instant) {
         let (origin, acknowledged) = (self.sender.origin, self.sender.acknowledged);
         let position = |seq| origin.position(seq, acknowledged).max(0) as u64;
@@ -124,6 +125,7 @@ impl Connection {
         }
     }
 
+    #[cold]
     pub(super) fn detect_losses(&mut self, now: Instant) {
         let recovering = self.recovery.until.is_some();
         self.recovery.reorder_deadline = self.sender.flight.detect_losses(&self.rtt, recovering, now);
@@ -150,6 +152,7 @@ impl Connection {
     }
 
     /// At most once for each window of data.
+    #[cold]
     fn reduce_window(&mut self) {
         let recovery = &mut self.recovery;
         if recovery.until.is_none() {

@@ -4,7 +4,7 @@
 use weft_link::Checksum;
 use weft_wire::SeqNum;
 use weft_wire::digest::Sum;
-use weft_wire::tcp::{CHECKSUM_AT, Flags, SEQ_AT};
+use weft_wire::tcp::{self, CHECKSUM_AT, Flags, SEQ_AT};
 
 use super::{Connection, State};
 use crate::flight::Stored;
@@ -35,7 +35,8 @@ impl Pattern {
 
     #[inline]
     fn varying(frame: &[u8], tcp: usize) -> Option<([u8; 4], [u8; 2])> {
-        Some((*frame.get(tcp + SEQ_AT..)?.first_chunk()?, *frame.get(tcp + CHECKSUM_AT..)?.first_chunk()?))
+        let header: &[u8; tcp::MIN_SIZE] = frame.get(tcp..)?.first_chunk()?;
+        Some((*header[SEQ_AT..].first_chunk()?, *header[CHECKSUM_AT..].first_chunk()?))
     }
 }
 
@@ -62,14 +63,23 @@ impl Prediction {
         Some(Self { pattern, mask })
     }
 
-    /// If the frame is as predicted: its sequence number, the sum of everything but its payload, and that payload.
+    /// Where the payload would be, if the frame were as predicted.
     #[inline]
+    pub fn payload<'a>(&self, frame: &'a [u8]) -> Option<&'a [u8]> {
+        frame.get(self.pattern.payload..self.pattern.end)
+    }
+
+    /// If the frame is as predicted: its sequence number, the sum of everything but its payload, and that payload.
+    #[inline(always)]
     pub fn check<'a>(&self, frame: &'a [u8]) -> Option<(SeqNum, Sum, &'a [u8])> {
         let (pattern, start) = (&self.pattern, frame.first_chunk::<HEADERS>()?);
-        let differences = (0..HEADERS).fold(0, |all, at| all | (start[at] ^ pattern.bytes[at]) & self.mask[at]);
-        let (seq, checksum) = Pattern::varying(frame, pattern.tcp).filter(|_| differences == 0)?;
+        let mut differences = [0; 16];
+        for at in 0..HEADERS {
+            differences[at % 16] |= (start[at] ^ pattern.bytes[at]) & self.mask[at];
+        }
+        let (seq, checksum) = Pattern::varying(frame, pattern.tcp).filter(|_| differences == [0; 16])?;
         let sum = pattern.sum + Sum::of(&seq) + Sum::of(&checksum);
-        Some((SeqNum(u32::from_be_bytes(seq)), sum, frame.get(pattern.payload..pattern.end)?))
+        Some((SeqNum(u32::from_be_bytes(seq)), sum, self.payload(frame)?))
     }
 }
 
@@ -100,40 +110,52 @@ impl Connection {
         most: usize,
         mut fill: impl FnMut(&mut [u8], bool) -> Sum,
     ) -> usize {
-        let (start, mut model) = (self.sender.next, None::<(Pattern, Checksum)>);
-        for _ in 0..most {
-            let fits = !self.recovery.owes_cwr && self.room(cx).is_ok_and(|room| room >= len);
-            let Some(mut frame) = fits.then(|| self.take_frame(cx)).flatten() else { break };
-            let (pattern, checksum) = match &model {
-                Some(model) => {
-                    frame[..HEADERS].copy_from_slice(&model.0.bytes);
-                    cx.counters.segments_out += 1;
-                    model
-                }
-                None => model.insert(self.begin_run(&mut frame, len, cx)),
-            };
-            let seq = self.sender.origin.seq(self.sender.next).0.to_be_bytes();
-            frame[pattern.tcp + SEQ_AT..][..4].copy_from_slice(&seq);
-            let sum = fill(&mut frame[pattern.payload..pattern.end], !self.offload);
-            if !self.offload {
-                frame[pattern.tcp + CHECKSUM_AT..][..2]
-                    .copy_from_slice(&(pattern.sum + Sum::of(&seq) + sum).checksum());
+        let count = most.min(cx.outbox.keepable(self.sender.flight.len()));
+        let count = if count > 0 && !self.recovery.owes_cwr { count.min(self.full_segments_admitted(cx)) } else { 0 };
+        let Some((pattern, checksum)) = (count > 0).then(|| self.begin_run(len, cx)).flatten() else { return 0 };
+        let (sender, now, wants_sum) = (&mut self.sender, cx.now, !self.offload);
+        self.clock.send(sender.flight.is_empty(), now);
+        for _ in 0..count {
+            let mut frame = cx.outbox.take().expect("that many are spare");
+            frame[..HEADERS].copy_from_slice(&pattern.bytes);
+            let (headers, payload) = frame[..pattern.end].split_at_mut(pattern.payload);
+            let header = &mut headers[pattern.tcp..][..tcp::MIN_SIZE];
+            let seq = sender.origin.seq(sender.next).0.to_be_bytes();
+            header[SEQ_AT..][..4].copy_from_slice(&seq);
+            let sum = fill(payload, wants_sum);
+            if wants_sum {
+                header[CHECKSUM_AT..][..2].copy_from_slice(&(pattern.sum + Sum::of(&seq) + sum).checksum());
             }
-            let kept = cx.outbox.send_and_keep(frame, pattern.end, *checksum);
-            self.launch(len as u32, Stored::Frame(kept, pattern.payload as u8), cx.now);
+            let kept = cx.outbox.send_and_keep(frame, pattern.end, checksum);
+            sender.flight.push(sender.next, len as u32, Stored::Frame(kept, pattern.payload as u8), now);
+            sender.next += len as u64;
         }
-        cx.counters.bytes_out += self.sender.next - start;
-        (self.sender.next - start) as usize
+        // The model has been counted.
+        cx.counters.segments_out += count as u64 - 1;
+        cx.counters.bytes_out += (count * len) as u64;
+        count * len
     }
 
-    /// Writes the first frame's headers.
-    fn begin_run(&mut self, frame: &mut [u8], len: usize, cx: &mut Context) -> (Pattern, Checksum) {
-        let mut header = self.header(self.sender.next, cx);
+    /// How many full segments lie wholly within the windows.
+    #[inline]
+    fn full_segments_admitted(&mut self, cx: &Context) -> usize {
+        let Ok(_) = self.room(cx) else { return 0 };
+        let sender = &self.sender;
+        let end = sender.window_end.min(sender.acknowledged + u64::from(cx.config.snd_window));
+        let congestion = self.recovery.cubic.window.saturating_sub(sender.flight.travelling);
+        (end.saturating_sub(sender.next) as usize).min(congestion as usize) / self.segment_size()
+    }
+
+    /// Builds the model in a spare frame.
+    fn begin_run(&mut self, len: usize, cx: &mut Context) -> Option<(Pattern, Checksum)> {
+        let (mut frame, mut header) = (cx.outbox.take()?, self.header(self.sender.next, cx));
         header.flags |= Flags::PSH;
-        let (tcp, checksum) = (self.headers.size(), self.seal(frame, &header, len, Sum::default(), self.ecn(), cx));
+        let (tcp, checksum) =
+            (self.headers.size(), self.seal(&mut frame, &header, len, Sum::default(), self.ecn(), cx));
         let payload = tcp + header.size();
         // With the checksum of an empty payload in its field, all of it sums to zero.
-        let pattern = Pattern::new(frame, (tcp, payload, payload + len), Sum::default());
-        (pattern.expect("a frame is larger than its headers"), checksum)
+        let pattern = Pattern::new(&frame, (tcp, payload, payload + len), Sum::default());
+        cx.outbox.put_back(frame);
+        Some((pattern.expect("a frame is larger than its headers"), checksum))
     }
 }

@@ -25,7 +25,10 @@ impl Sum {
     /// The sum of a few bytes whose number the compiler knows, such as a header's.
     #[inline]
     pub fn of<const N: usize>(bytes: &[u8; N]) -> Self {
-        portable::sum(bytes)
+        let (words, rest) = bytes.as_chunks::<8>();
+        let mut last = [0; 8];
+        last[..rest.len()].copy_from_slice(rest);
+        words.iter().fold(Self(u64::from_ne_bytes(last)), |sum, word| sum + Self(u64::from_ne_bytes(*word)))
     }
 
     /// The same bytes' sum when they start `offset` bytes into the packet.

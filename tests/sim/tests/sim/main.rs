@@ -6,6 +6,7 @@ mod engines;
 mod goodput;
 mod mpa;
 mod network;
+mod runs;
 mod seeds;
 mod tcp;
 mod terminates;

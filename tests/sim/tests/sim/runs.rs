@@ -1,0 +1,152 @@
+//! A long message that arrives in one burst, with something wrong in its middle.
+
+use weft_engine::Settings;
+use weft_rdmap::{Operation, Status};
+use weft_sim::{BASE, End, Puppet, request, tagged, untagged};
+use weft_wire::ddp::{Header, Target};
+use weft_wire::ip::Ecn;
+use weft_wire::mpa::Startup;
+use weft_wire::rdmap::{Opcode, ReadRequest};
+use weft_wire::tcp::Flags;
+use weft_wire::terminate::Cause;
+use weft_wire::{Stag, fpdu};
+
+const KINDS: [Opcode; 3] = [Opcode::Write, Opcode::Send, Opcode::ReadResponse];
+const EACH: usize = 1000;
+const COUNT: usize = 12;
+/// The segment that is wrong, and the bytes before it.
+const ODD: usize = 7;
+const GOOD: usize = ODD * EACH;
+/// The size of an end's memory.
+const SIZE: usize = 1 << 16;
+
+struct Scene {
+    puppet: Puppet,
+    end: End,
+    /// Where in the end's memory the message belongs.
+    start: usize,
+    ulpdus: Vec<Vec<u8>>,
+}
+
+fn data(offset: usize) -> u8 {
+    (offset % 251) as u8 + 1
+}
+
+impl Scene {
+    /// The end has room for `room` bytes of the message.
+    fn new(kind: Opcode, crc: bool, room: usize) -> Self {
+        let mut puppet = Puppet::new(Settings { crc, ..Settings::default() });
+        let (end, _) = puppet.connect(&Startup { crc, ..request() });
+        puppet.write_fpdu(&tagged(Opcode::Write, Stag(0), 0, &[]));
+        let start = if kind == Opcode::Write { SIZE - room } else { 0 };
+        let first = match kind {
+            Opcode::Write => tagged(kind, end.key, BASE + start as u64, &[]),
+            Opcode::Send => {
+                end.receive(1, &[end.piece(0, room)]);
+                untagged(kind, 1, &[])
+            }
+            _ => {
+                end.post(1, Operation::Read { key: Stag(1), address: 0 }, room);
+                puppet.hear();
+                let stream = std::mem::take(&mut puppet.stream);
+                let asked = ReadRequest::parse(Header::parse(fpdu::ulpdu(&stream).unwrap()).unwrap().1).unwrap();
+                tagged(kind, asked.sink, asked.sink_offset, &[])
+            }
+        };
+        let segment = |index| {
+            let (mut header, mut bytes) = (Header::parse(&first).unwrap().0, first.clone());
+            match &mut header.target {
+                Target::Tagged { offset, .. } => *offset += (index * EACH) as u64,
+                Target::Untagged { offset, .. } => *offset += (index * EACH) as u32,
+            }
+            Header { last: index + 1 == COUNT, ..header }.write(&mut bytes);
+            bytes.into_iter().chain((index * EACH..).take(EACH).map(data)).collect()
+        };
+        Self { puppet, end, start, ulpdus: (0..COUNT).map(segment).collect() }
+    }
+
+    fn fpdus(&self) -> Vec<Vec<u8>> {
+        self.ulpdus.iter().map(|ulpdu| Puppet::fpdu(ulpdu)).collect()
+    }
+
+    fn frames(&mut self, fpdus: &[Vec<u8>]) -> Vec<Vec<u8>> {
+        let puppet = &mut self.puppet;
+        let frame = |fpdu: &Vec<u8>| {
+            let frame = puppet.frame(&puppet.header(Flags::ACK), fpdu, Ecn::NotCapable);
+            puppet.seq = puppet.seq + fpdu.len() as u32;
+            frame
+        };
+        fpdus.iter().map(frame).collect()
+    }
+
+    fn burst(&mut self, frames: &[Vec<u8>]) {
+        frames.iter().for_each(|frame| self.puppet.world.network.inject(frame));
+        self.puppet.hear();
+    }
+
+    /// Sends the FPDUs, and returns the cause in the Terminate that answers them.
+    fn refusal(&mut self, fpdus: &[Vec<u8>]) -> Option<Cause> {
+        let frames = self.frames(fpdus);
+        self.burst(&frames);
+        self.puppet.take_terminate().map(|(terminate, _)| terminate.cause)
+    }
+
+    /// Whether the memory holds this much of the message, and nothing else.
+    fn holds(&self, len: usize) -> bool {
+        let expected = |at: usize| at.checked_sub(self.start).filter(|&offset| offset < len).map_or(0, data);
+        self.end.memory().iter().copied().eq((0..SIZE).map(expected))
+    }
+}
+
+#[test]
+fn a_damaged_frame_in_a_burst_places_nothing_and_its_repeat_completes_the_message() {
+    for (kind, crc) in KINDS.into_iter().flat_map(|kind| [(kind, true), (kind, false)]) {
+        // In TCP's checksum, which the CRC does not cover; in the data; and in the CRC's own field.
+        for place in [|_| 50, |len| len / 2, |len: usize| len - 1] {
+            let mut scene = Scene::new(kind, crc, COUNT * EACH);
+            let frames = scene.frames(&scene.fpdus());
+            let mut damaged = frames.clone();
+            damaged[ODD][place(frames[ODD].len())] ^= 4;
+            scene.burst(&damaged);
+            assert!(scene.holds(GOOD) && scene.end.poll().is_none(), "{kind:?}");
+            scene.burst(&frames[ODD..][..1]);
+            assert!(scene.holds(COUNT * EACH), "{kind:?}");
+            assert_eq!(scene.end.poll().map(|it| it.status), (kind != Opcode::Write).then_some(Status::Success));
+        }
+    }
+}
+
+#[test]
+fn a_bad_crc_in_a_burst_ends_the_stream_before_its_data_is_placed() {
+    for kind in KINDS {
+        let mut scene = Scene::new(kind, true, COUNT * EACH);
+        let mut fpdus = scene.fpdus();
+        fpdus[ODD][EACH / 2] ^= 4;
+        assert_eq!((scene.refusal(&fpdus), scene.holds(GOOD)), (Some(Cause::CRC), true), "{kind:?}");
+    }
+}
+
+#[test]
+fn a_burst_stops_at_the_segment_that_does_not_fit() {
+    for (kind, cause) in KINDS.into_iter().zip([Cause::TAGGED_BOUNDS, Cause::TOO_LONG, Cause::TAGGED_BOUNDS]) {
+        let mut scene = Scene::new(kind, true, GOOD + EACH - 1);
+        assert_eq!((scene.refusal(&scene.fpdus()), scene.holds(GOOD)), (Some(cause), true), "{kind:?}");
+    }
+}
+
+#[test]
+fn every_byte_of_every_header_in_a_burst_is_heeded() {
+    for kind in KINDS {
+        for at in 0..weft_wire::ddp::header_size(&Scene::new(kind, true, EACH).ulpdus[0]) {
+            // The same segments, all at once and one by one.
+            let [at_once, singly] = [COUNT, 1].map(|size| {
+                let mut scene = Scene::new(kind, true, COUNT * EACH);
+                scene.ulpdus[ODD][at] ^= 1;
+                scene.frames(&scene.fpdus()).chunks(size).for_each(|frames| scene.burst(frames));
+                let cause = scene.puppet.take_terminate().map(|(terminate, _)| terminate.cause);
+                (cause, scene.end.poll().map(|it| it.status), scene.end.memory().to_vec())
+            });
+            assert!(at_once == singly, "byte {at} of a {kind:?}: {:?} against {:?}", at_once.0, singly.0);
+        }
+    }
+}
