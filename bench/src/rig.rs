@@ -17,6 +17,9 @@ use crate::trials::{Contender, Trial};
 /// Set once the benchmark is in its namespace.
 const ISOLATED: &str = "BENCH_ISOLATED";
 const LIMIT: Duration = Duration::from_secs(180);
+/// What perftest prints when it cannot time the CPU's clock, as often under emulation. Only that is tried again.
+const UNCALIBRATED: &str = "Correlation coefficient";
+const ATTEMPTS: usize = 10;
 /// The load is sampled this often, and taken over the busiest run of this many samples.
 const TICK: Duration = Duration::from_millis(50);
 const WINDOW: usize = 5;
@@ -108,7 +111,13 @@ impl Rig {
     }
 
     pub fn run(&self, trial: &Trial) -> Result<Vec<Figure>> {
-        self.try_run(trial).with_context(|| format!("`{}` failed", trial.commands.join("` with `")))
+        let mut result = self.try_run(trial);
+        for _ in 1..ATTEMPTS {
+            if result.as_ref().is_err_and(|error| error.to_string().contains(UNCALIBRATED)) {
+                result = self.try_run(trial);
+            }
+        }
+        result.with_context(|| format!("`{}` failed", trial.commands.join("` with `")))
     }
 
     fn try_run(&self, trial: &Trial) -> Result<Vec<Figure>> {
