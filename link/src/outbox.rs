@@ -73,6 +73,7 @@ impl Outbox {
     /// At least so many more frames can be taken and kept by that sender.
     #[inline]
     pub fn keepable(&self, already: usize) -> usize {
+        // Each frame adds to both counts.
         self.spare.len().min(self.keep_limit.saturating_sub(self.kept + already) / 2)
     }
 

@@ -258,6 +258,7 @@ impl Receiver<'_> {
         if len > 0 {
             let span = self.queues.remote(self.keys, Sge { address, len, key }, Access::REMOTE_WRITE);
             let span = span.map_err(Denial::of_placement)?;
+            self.stream.written_key = Some(key);
             if last { span.write_last(body) } else { span.write(body) }
         }
         self.stream.count_written(len, last);

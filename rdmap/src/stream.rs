@@ -93,6 +93,8 @@ pub(crate) struct Stream {
     pub response_offset: u32,
     /// The length of the latest Write, for its immediate data, and whether it has ended.
     pub written: (u32, bool),
+    /// The key of the latest segment of a Write that was placed.
+    pub written_key: Option<Stag>,
     pub parked: Parked,
     /// The last byte of the FPDU that was refused.
     pub refused: Option<u64>,
@@ -122,6 +124,7 @@ impl Stream {
             arriving: Arriving::default(),
             response_offset: 0,
             written: (0, true),
+            written_key: None,
             parked: Parked::default(),
             refused: None,
             has_carried_work: false,

@@ -151,14 +151,15 @@ impl Flight {
                 Some(newest) if newest.end() <= position => self.len(),
                 _ => self.segments.partition_point(|sent| sent.end() <= position),
             };
-            let Some(newest) = self.segments.get(count.wrapping_sub(1)) else { return };
+            let Some(newest) = count.checked_sub(1).map(|index| &self.segments[index]) else { return };
             self.travelling -= (newest.end() - start) as u32;
             self.rack.arrived(newest, rtt.least, now);
-            return (0..count)
-                .filter_map(|_| self.segments.pop_front())
-                .for_each(|it| Sent::release(it.stored, outbox));
+            for sent in (0..count).filter_map(|_| self.segments.pop_front()) {
+                Sent::release(sent.stored, outbox);
+            }
+        } else {
+            self.acknowledge_each(position, rtt, outbox, now);
         }
-        self.acknowledge_each(position, rtt, outbox, now);
     }
 
     #[cold]
@@ -304,6 +305,48 @@ impl Flight {
             Fate::Travelling => self.travelling -= len,
             Fate::Arrived => self.arrived -= 1,
             Fate::Lost => self.lost -= 1,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{Rng, SeedableRng};
+    use weft_link::sim::{Network, Weather};
+
+    use super::*;
+
+    #[test]
+    fn the_short_way_to_acknowledge_learns_what_the_long_way_does() {
+        let mut link = Network::new(0, Weather::default()).attach(1500, 1, 64).links.remove(0);
+        let (mut outbox, mut rtt) = (Outbox::new(link.as_mut()), Rtt::default());
+        rtt.sample(5);
+        for seed in 0..200 {
+            let [short, long] = [Flight::acknowledge, Flight::acknowledge_each].map(|acknowledge| {
+                let (mut random, mut flight, mut next) = (StdRng::seed_from_u64(seed), Flight::default(), 0);
+                let step = |now| {
+                    match random.random_range(0..8) {
+                        0 if !flight.is_empty() => {
+                            flight.repeat(random.random_range(0..flight.len()), 6, &mut outbox, now)
+                        }
+                        1 | 2 => acknowledge(
+                            &mut flight,
+                            next - random.random_range(0..=next.min(30)),
+                            &rtt,
+                            &mut outbox,
+                            now,
+                        ),
+                        _ => {
+                            flight.push(next, 10, Stored::Heap([0; 10].into()), now);
+                            next += 10;
+                        }
+                    }
+                    format!("{flight:?}")
+                };
+                (0..60).map(Instant).map(step).collect::<Vec<_>>()
+            });
+            assert_eq!(short, long, "seed {seed}");
         }
     }
 }

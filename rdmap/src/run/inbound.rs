@@ -21,7 +21,7 @@ pub struct InboundRun<'keys> {
 
 impl QueuePair {
     /// Lets `receive` place those of the `coming` TCP payloads that each hold one FPDU from the middle of a message.
-    /// They are the next in the stream, and nothing about them has been checked.
+    /// Nothing about them has been checked, not even that they are this stream's, so a look at them must leave no trace.
     #[inline]
     pub fn receive_run<'a>(
         &mut self,
@@ -36,12 +36,13 @@ impl QueuePair {
             return;
         }
         let Ok((header @ Header { last: false, .. }, data @ [_, ..])) = Header::parse(ulpdu) else { return };
-        // The length and the two control bytes.
+        // An FPDU's first four bytes hold its length, its opcode, and whether it ends its message.
         let count = 1 + coming.take_while(|later| later.first_chunk::<4>() == first.first_chunk()).count();
         let Some(room) = stream.destination(&self.queues, keys, header, (count * data.len()) as u32) else { return };
 
         let mut run = InboundRun { front: Front::new(&header, ulpdu.len()), room, has_crc: stream.deframer.has_crc() };
         receive(&mut run);
+        stream.has_carried_work |= run.front.passed > 0;
         match (header.opcode, run.front.passed) {
             (_, 0) => {}
             (Opcode::Write, len) => stream.count_written(len, false),
@@ -56,7 +57,8 @@ impl Stream {
     #[inline]
     fn destination<'k>(&self, queues: &Queues, keys: &'k Keys, header: Header, len: u32) -> Option<Span<'k>> {
         let (owner, list, offset, len) = match (header.opcode, header.target) {
-            (Opcode::Write, Target::Tagged { stag: key, offset: address }) => {
+            // A key notes which streams use it, so it must be one that this stream has used.
+            (Opcode::Write, Target::Tagged { stag: key, offset: address }) if self.written_key == Some(key) => {
                 return queues.remote(keys, Sge { address, len, key }, Access::REMOTE_WRITE).ok();
             }
             (Opcode::ReadResponse, Target::Tagged { stag: NO_KEY, offset })
@@ -72,7 +74,8 @@ impl Stream {
             }
             (Opcode::Send | Opcode::SendSolicited, _) if self.arriving.receive.is_some() => {
                 self.check_untagged(header, self.arriving.len).ok()?;
-                (queues.receive_owner(), &self.arriving.buffers[..], self.arriving.len, len.min(!self.arriving.len))
+                let offset = self.arriving.len;
+                (queues.receive_owner(), &self.arriving.buffers[..], offset, len.min(u32::MAX - offset))
             }
             _ => return None,
         };

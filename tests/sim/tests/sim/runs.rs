@@ -1,7 +1,7 @@
 //! A long message that arrives in one burst, with something wrong in its middle.
 
-use weft_engine::Settings;
-use weft_rdmap::{Operation, Status};
+use weft_engine::{Change, Settings};
+use weft_rdmap::{Access, Operation, Status};
 use weft_sim::{BASE, End, Puppet, request, tagged, untagged};
 use weft_wire::ddp::{Header, Target};
 use weft_wire::ip::Ecn;
@@ -148,5 +148,61 @@ fn every_byte_of_every_header_in_a_burst_is_heeded() {
             });
             assert!(at_once == singly, "byte {at} of a {kind:?}: {:?} against {:?}", at_once.0, singly.0);
         }
+    }
+}
+
+#[test]
+fn data_that_looks_like_an_fpdu_is_only_data() {
+    let mut scene = Scene::new(Opcode::Write, true, COUNT * EACH);
+    let lookalikes = scene.fpdus()[1..3].concat();
+    // Cut so that each segment but the first and the last holds just one of them.
+    let mut ulpdu = tagged(Opcode::Write, scene.end.key, BASE, &[]);
+    let (size, header) = (lookalikes.len() / 2, ulpdu.len());
+    ulpdu.resize(size - fpdu::LENGTH_SIZE, 0);
+    ulpdu.extend(&lookalikes);
+    let mut segments = vec![Puppet::fpdu(&tagged(Opcode::Write, scene.end.key, BASE, &[0]))];
+    segments.extend(Puppet::fpdu(&ulpdu).chunks(size).map(Vec::from));
+    assert_eq!(scene.refusal(&segments), None);
+    let (written, rest) = scene.end.memory().split_at(ulpdu.len() - header);
+    assert!(written == &ulpdu[header..] && rest.iter().all(|&byte| byte == 0));
+}
+
+#[test]
+fn a_burst_needs_the_queue_pairs_rights_as_well_as_the_keys() {
+    let mut scene = Scene::new(Opcode::Write, true, COUNT * EACH);
+    let fpdus = scene.fpdus();
+    assert_eq!(scene.refusal(&fpdus[..ODD]), None);
+    let Scene { end, .. } = &scene;
+    end.host.device.modify_qp(&end.qp, &Change { rights: Some(Access::empty()), ..Change::default() }).unwrap();
+    // A Send of the same size leads the burst, since it needs no right.
+    end.receive(1, &[end.piece(0, EACH)]);
+    let send = Puppet::fpdu(&untagged(Opcode::Send, 1, &[0; EACH - 4]));
+    assert_eq!((scene.refusal(&[&[send], &fpdus[ODD..]].concat()), scene.holds(GOOD)), (Some(Cause::RIGHTS), true));
+}
+
+/// A key that two streams have used may not be invalidated (RFC 5040 §8.1.1).
+#[test]
+fn a_frame_that_is_damaged_or_anothers_does_not_count_as_a_use_of_its_key() {
+    for is_damaged in [false, true] {
+        let mut scene = Scene::new(Opcode::Write, true, COUNT * EACH);
+        let mut frames = scene.frames(&scene.fpdus()[..2]);
+        scene.puppet.tuple.local_port += 1;
+        let (other, _) = scene.puppet.connect(&request());
+        scene.puppet.write_fpdu(&tagged(Opcode::Write, Stag(0), 0, &[]));
+        let name_other_key =
+            |bytes: &mut Vec<u8>, at: usize| bytes[at..][..4].copy_from_slice(&other.key.0.to_be_bytes());
+        scene.ulpdus.iter_mut().for_each(|ulpdu| name_other_key(ulpdu, 2));
+        match is_damaged {
+            true => name_other_key(&mut frames[1], 58),
+            false => frames.truncate(1),
+        }
+        frames.extend(scene.frames(&scene.fpdus()));
+        scene.burst(&frames);
+
+        other.receive(1, &[]);
+        let mut send = untagged(Opcode::SendInvalidate, 1, &[]);
+        name_other_key(&mut send, 2);
+        assert_eq!(scene.refusal(&[Puppet::fpdu(&send)]), None);
+        assert_eq!(other.poll().unwrap().status, Status::Success);
     }
 }
