@@ -20,14 +20,18 @@ while sleep 0.1; do
     done
 done"#;
 
+/// Downloads the kernel if it is missing, which an isolated test cannot.
+pub fn prepare_guest() {
+    let mut script = Command::new(source_root().join("scripts/guest"));
+    assert!(is_inside() || script.arg("--prepare").status().unwrap().success(), "cannot prepare the guest");
+}
+
 /// Boots a guest with these flags of `scripts/guest`, and runs `test` as [`crate::isolated`] would.
 ///
 /// The guest's `eth0` is the test's `tap0`. It shares the working directory, which holds a copy of the product.
 pub fn with_guest(flags: &str, test: impl FnOnce(&Guest)) {
     let script = source_root().join("scripts/guest");
-    if !is_inside() {
-        assert!(Command::new(&script).arg("--prepare").status().unwrap().success(), "cannot prepare the guest");
-    }
+    prepare_guest();
     isolated_for(LIMIT, || {
         copy_product(".");
         sh("mkdir .jobs && ip tuntap add tap0 mode tap && ip link set tap0 up");

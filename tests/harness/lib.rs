@@ -22,7 +22,7 @@ mod isolation;
 mod process;
 mod product;
 
-pub use guest::{Guest, with_guest};
+pub use guest::{Guest, prepare_guest, with_guest};
 pub use host::{A, B, Host, Pair};
 pub use isolation::{isolated, isolated_for};
 pub use process::{Output, PATIENCE, Process, sh, spawn, wait_until};

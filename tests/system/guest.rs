@@ -1,6 +1,8 @@
 //! What needs another kernel: Linux's own RDMA devices, other users, and NICs on vfio-pci.
 
-use weft_tests::{A, B, Guest, Host, Output, Pair, with_guest};
+use std::time::Duration;
+
+use weft_tests::{A, B, Guest, Host, Output, Pair, isolated_for, prepare_guest, sh, source_root, with_guest};
 
 /// siw in the guest, and weft on the other end of its NIC.
 struct Interop<'a> {
@@ -176,4 +178,14 @@ fn virtio_works_on_vfio_pci() {
 #[test]
 fn e1000e_works_on_vfio_pci() {
     on_vfio("e1000e", "e1000e");
+}
+
+#[test]
+fn the_benchmark_runs_weft_beside_siw_and_rxe() {
+    prepare_guest();
+    isolated_for(Duration::from_secs(600), || {
+        let command = format!("cd '{}' && weft-bench guest --quick --work ib_send_lat", source_root().display());
+        let output = sh(&format!("out=$PWD; {command} --out \"$out\""));
+        ["EMULATED", "weft memif", "weft local", "siw", "rxe"].iter().for_each(|sign| _ = output.expect(sign));
+    });
 }
