@@ -1,7 +1,6 @@
 //! How engines add up: one device with two, each on a link that only turns its frames around, and a thread for each.
 
 use std::net::SocketAddr;
-use std::ops::Range;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -49,6 +48,7 @@ impl Link for Void {
 
 /// A connection with both ends on one engine, and memory of its own.
 struct Lane {
+    device: Arc<Device>,
     engine: usize,
     qp: Arc<Qp>,
     cq: Arc<CompletionQueue>,
@@ -97,26 +97,27 @@ fn connect(device: &Arc<Device>, server: SocketAddr) -> Result<Vec<Lane>> {
         // SAFETY: the bytes are leaked, and used by nothing else.
         let memory = unsafe { Memory::new(bytes.as_mut_ptr(), bytes.len()) };
         let key = device.register(Region { pd: Pd(1), memory, base: 0, rights: Access::all() })?;
-        Ok(Lane { engine: connection.engine(), qp, cq, key })
+        Ok(Lane { device: device.clone(), engine: connection.engine(), qp, cq, key })
     };
     [lane(), lane()].into_iter().collect()
 }
 
 /// Returns Gbit/s.
-fn stream(device: &Device, lane: &Lane, time: Duration) -> f64 {
+fn stream(lane: &Lane, time: Duration) -> f64 {
     let operation = Operation::Write { key: lane.key, address: MESSAGE as u64, immediate: None };
     let data = Data::Registered(&[Sge { address: 0, len: MESSAGE as u32, key: lane.key }]);
     let request = SendRequest { id: 0, operation, flags: SendFlags::SIGNALED, data };
     let (start, mut done) = (Instant::now(), 0);
     while start.elapsed() < time {
-        device.post_sends(&lane.qp, |sends| while sends.post(&request).is_ok() {});
-        device.turn(lane.engine);
+        lane.device.post_sends(&lane.qp, |sends| while sends.post(&request).is_ok() {});
+        lane.device.turn(lane.engine);
         done += lane.cq.poll(DEPTH as usize, |completion| assert_eq!(completion.status, Status::Success));
     }
     8e-9 * (done * MESSAGE) as f64 / start.elapsed().as_secs_f64()
 }
 
-pub fn run(effort: f64) -> Result<()> {
+/// A device with two engines, and a lane on each.
+fn two_lanes() -> Result<Vec<Lane>> {
     let settings = Settings { addr: vec!["198.18.0.1/24".parse()?], mtu: MTU, ..Settings::default() };
     let (addresses, routing, checksums_ipv4, checksums_ipv6) = Default::default();
     let (mac, sharing, buffers) = ([2; 6], Sharing::Owned, 1024);
@@ -125,22 +126,34 @@ pub fn run(effort: f64) -> Result<()> {
     let server = SocketAddr::new(settings.addr[0].addr(), 7000);
     let port = Port { links, rss: Some(Rss::software(2)) };
     let device = Device::manual(settings, port, 2, Clock::System, Chance::unpredictable())?;
-    let (lanes, cpus) = (connect(&device, server)?, core_affinity::get_core_ids().context("no CPUs")?);
+    let lanes = connect(&device, server)?;
     ensure!(lanes[0].engine != lanes[1].engine, "both connections are on one engine");
+    Ok(lanes)
+}
 
-    let time = Duration::from_secs_f64(0.02 * effort);
-    let on = |which: Range<usize>| {
+pub fn run(effort: f64) -> Result<()> {
+    let (lanes, apart, cpus) = (two_lanes()?, two_lanes()?, core_affinity::get_core_ids().context("no CPUs")?);
+    let time = Duration::from_secs_f64(0.01 * effort);
+    // The total rate of these lanes, each on the CPU of that number.
+    let rate = |work: &[(&Lane, usize)]| {
         thread::scope(|scope| {
-            let threads = lanes[which.clone()].iter().zip(&cpus[which]).map(|(lane, &cpu)| {
-                let device = &device;
+            let threads = work.iter().map(|&(lane, cpu)| {
+                let cpu = cpus[cpu];
                 scope.spawn(move || {
                     core_affinity::set_for_current(cpu);
-                    stream(device, lane, time)
+                    stream(lane, time)
                 })
             });
             threads.collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap_or(f64::NAN)).sum::<f64>()
         })
     };
-    print_figure("Two engines against one", median((0..25).map(|_| on(0..2) / on(0..1).midpoint(on(1..2)))), "×");
+    let gain = |other| {
+        let both = [(&lanes[0], 0), (other, 1)];
+        rate(&both) / rate(&both[..1]).midpoint(rate(&both[1..]))
+    };
+    let gains: Vec<_> = (0..50).map(|_| (gain(&lanes[1]), gain(&apart[1]))).collect();
+    print_figure("Two engines against one", median(gains.iter().map(|gain| gain.0)), "×");
+    // They share nothing but the machine, so this is the most that it allows.
+    print_figure("Two separate devices against one", median(gains.iter().map(|gain| gain.1)), "×");
     Ok(())
 }
