@@ -73,7 +73,7 @@ impl Scene {
         let puppet = &mut self.puppet;
         let frame = |fpdu: &Vec<u8>| {
             let frame = puppet.frame(&puppet.header(Flags::ACK), fpdu, Ecn::NotCapable);
-            puppet.seq = puppet.seq + fpdu.len() as u32;
+            puppet.seq += fpdu.len() as u32;
             frame
         };
         fpdus.iter().map(frame).collect()
