@@ -73,11 +73,10 @@ impl Prediction {
     #[inline(always)]
     pub fn check<'a>(&self, frame: &'a [u8]) -> Option<(SeqNum, Sum, &'a [u8])> {
         let (pattern, start) = (&self.pattern, frame.first_chunk::<HEADERS>()?);
-        let mut differences = [0; 16];
-        for at in 0..HEADERS {
-            differences[at % 16] |= (start[at] ^ pattern.bytes[at]) & self.mask[at];
-        }
-        let (seq, checksum) = Pattern::varying(frame, pattern.tcp).filter(|_| differences == [0; 16])?;
+        let word = |bytes: &[u8; HEADERS], index: usize| u64::from_ne_bytes(bytes.as_chunks().0[index]);
+        let differ = |index| (word(start, index) ^ word(&pattern.bytes, index)) & word(&self.mask, index);
+        let differences = (0..HEADERS / 8).map(differ).fold(0, |all, bits| all | bits);
+        let (seq, checksum) = Pattern::varying(frame, pattern.tcp).filter(|_| differences == 0)?;
         let sum = pattern.sum + Sum::of(&seq) + Sum::of(&checksum);
         Some((SeqNum(u32::from_be_bytes(seq)), sum, self.payload(frame)?))
     }
