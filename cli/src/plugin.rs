@@ -22,7 +22,7 @@ const SYSFS: &str = "/dev/infiniband/.sysfs";
 /// It refuses every write and ioctl, so whatever libibverbs would ask of the kernel fails cleanly.
 const STAND_IN: (&str, &str) = ("/dev/full", "1:7");
 
-pub fn prepare(command: &mut Command, addresses: &[IpAddr]) -> Result<()> {
+pub fn prepare(command: &mut Command, guid: u64, addresses: &[IpAddr]) -> Result<()> {
     ensure!(
         !Path::new("/sys/class/infiniband").exists(),
         "libibverbs asks the kernel for its devices where ib_core is loaded, and would miss the plug-in; leave out --plugin"
@@ -30,7 +30,7 @@ pub fn prepare(command: &mut Command, addresses: &[IpAddr]) -> Result<()> {
     let library = library::find(&format!("libweft{SUFFIX}"))?;
     enter_namespace().context("--plugin needs a mount namespace; allow user namespaces, or run as root")?;
     add_directory_to_dev()
-        .and_then(|()| describe_device(addresses))
+        .and_then(|()| describe_device(guid, addresses))
         .context("cannot make /dev/infiniband for --plugin")?;
     // libibverbs splits the variable at several characters, but also looks on the loader's path.
     library::search_first(command, library.parent().unwrap_or(&library))?;
@@ -72,7 +72,7 @@ fn add_directory_to_dev() -> Result<()> {
     Ok(())
 }
 
-fn describe_device(addresses: &[IpAddr]) -> Result<()> {
+fn describe_device(guid: u64, addresses: &[IpAddr]) -> Result<()> {
     let put = |path: &str, text: &str| {
         let path = Path::new(SYSFS).join("class").join(path);
         fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| fs::write(path, format!("{text}\n")))
@@ -82,6 +82,10 @@ fn describe_device(addresses: &[IpAddr]) -> Result<()> {
     put("infiniband_verbs/uverbs0/ibdev", "weft0")?;
     put("infiniband_verbs/uverbs0/dev", STAND_IN.1)?;
     put("infiniband/weft0/node_type", "4: RNIC")?;
+    put(
+        "infiniband/weft0/node_guid",
+        &[48, 32, 16, 0].map(|shift| format!("{:04x}", (guid >> shift) as u16)).join(":"),
+    )?;
     put("infiniband/weft0/ports/1/pkeys/0", "0xffff")?;
     // The table's last entry is empty.
     for (index, address) in addresses.iter().chain(&[IpAddr::from([0; 16])]).enumerate() {

@@ -68,7 +68,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     // This also finds out whether a switch is there, and admits this user.
     let addresses: Vec<_> = weft_engine::addresses(&settings)?.iter().map(|net| net.addr()).collect();
     if args.plugin {
-        plugin::prepare(&mut command, &addresses)?;
+        plugin::prepare(&mut command, settings.guid(), &addresses)?;
     } else {
         library::preload(&mut command, &library::find(library::PROVIDER)?)?;
     }

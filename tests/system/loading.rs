@@ -77,3 +77,8 @@ fn every_export_that_takes_one_of_our_objects_is_covered() {
         assert_eq!(uncovered, BTreeSet::new());
     });
 }
+
+#[test]
+fn the_device_has_one_guid_by_either_way_in() {
+    isolated(|| assert_eq!(sh("weft run --plugin -- ibv_devices").text, sh("weft run -- ibv_devices").text));
+}

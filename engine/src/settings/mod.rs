@@ -8,6 +8,7 @@ mod syntax;
 mod tests;
 
 use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -140,6 +141,14 @@ settings! {
 }
 
 impl Settings {
+    /// The device's GUID. It follows from the link and its addresses, as the MAC address is unknown until the link starts.
+    pub fn guid(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (self.link.to_string(), &self.addr).hash(&mut hasher);
+        // A locally administered EUI-64.
+        2 << 56 | hasher.finish() >> 8
+    }
+
     /// Reads the `WEFT_` variables, over the file that `WEFT_CONFIG` names.
     pub fn from_env() -> Result<Self, SettingError> {
         Given::from_env(None)?.resolve()

@@ -1,7 +1,6 @@
 //! The list of devices: `weft0`, and then the system's own.
 
 use std::ffi::CStr;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ptr;
 use std::sync::atomic::Ordering;
 
@@ -77,12 +76,9 @@ pub fn free_list(list: *mut *mut ibv_device) -> Result<()> {
     Ok(())
 }
 
-/// In network order. It follows from the link and its addresses, as the MAC address is unknown until the link starts.
+/// In network order.
 pub fn guid(_: *mut ibv_device) -> Result<u64> {
-    let (settings, mut hasher) = (Process::current()?.device.settings(), DefaultHasher::new());
-    (settings.link.to_string(), &settings.addr).hash(&mut hasher);
-    // A locally administered EUI-64.
-    Ok((2 << 56 | hasher.finish() >> 8).to_be())
+    Ok(Process::current()?.device.settings().guid().to_be())
 }
 
 /// A pointer that tells whose device a call is for.
