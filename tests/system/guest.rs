@@ -88,7 +88,9 @@ fn weft_and_linux_siw_work_together_in_both_roles() {
         with("--mpa-rev 1").case("passive_target");
         plain.set("mpa_version", 2);
         Interop { addresses: ("fd00::1", "fd00::2"), ..with("") }.rping();
-        plain.case("rejection").iter().for_each(|output| _ = output.expect("reason intact"));
+        let [from_weft, from_siw] = plain.case("rejection");
+        from_weft.expect("Connection refused, reason intact");
+        from_siw.expect("reason intact");
         plain.set("peer_to_peer", 1);
         plain.set("mpa_crc_required", 1);
         with("--crc off").rping();
