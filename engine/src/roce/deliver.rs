@@ -22,6 +22,26 @@ pub(super) struct Datagram<'a> {
 }
 
 impl<F: Fabric> Stack<F> {
+    /// Gives a packet from a network to the connected queue pair that it names, if the addresses are that one's.
+    #[inline(always)]
+    pub fn deliver_connected(
+        &mut self,
+        (source, destination): (IpAddr, IpAddr),
+        header: &Header,
+        payload: &[u8],
+        is_congested: bool,
+    ) -> Result<(), Dropped> {
+        let index = self.qps.look_up(Qpn(header.qpn)).ok_or(Dropped::NoConnection)?;
+        let path = self.qps[index].path.as_ref().ok_or(Dropped::NoConnection)?;
+        if source != F::remote(path) || destination != F::local(path) {
+            return Err(Dropped::NoConnection);
+        }
+
+        let result = self.deliver_packet(index, header, payload, is_congested);
+        self.follow_up(index);
+        result
+    }
+
     /// Gives a connected queue pair a packet from its peer. [`Self::follow_up`] must come after the last.
     #[inline(always)]
     pub fn deliver_packet(

@@ -8,8 +8,8 @@ use weft_cm::ib::Route;
 use weft_link::{Interest, Sleep};
 use weft_net::Dropped;
 use weft_os::Instant;
-use weft_roce::Datagrams;
-use weft_verbs::{AddressVector, Qpn};
+use weft_roce::{Datagrams, Payload};
+use weft_verbs::{AddressVector, Denial, Qpn};
 use weft_wire::roce::Header;
 
 use crate::stats::Totals;
@@ -45,6 +45,9 @@ pub(super) trait Fabric: Send + 'static {
 
     /// Routes the packets of the queue pair `qpn`. `None` if there is no route.
     fn find_path(&mut self, address: AddressVector, qpn: Qpn) -> Option<Self::Path>;
+
+    /// Our own address on a path.
+    fn local(path: &Self::Path) -> IpAddr;
 
     /// The address at the far end.
     fn remote(path: &Self::Path) -> IpAddr;
@@ -154,4 +157,12 @@ pub(super) struct Served {
     pub used: u32,
     /// It waits for room, and [`Fabric::resume`] will say when there is some.
     pub is_blocked: bool,
+}
+
+/// Supplies a packet's payload from bytes that are weft's own, such as a MAD.
+pub(super) fn fill_with(bytes: &[u8]) -> impl FnOnce(&mut Payload) -> Result<(), Denial> {
+    |payload| {
+        payload.put(bytes);
+        Ok(())
+    }
 }

@@ -22,6 +22,7 @@ mod fabric;
 mod group_uses;
 mod groups;
 mod mad;
+mod port;
 mod publish;
 mod qp1;
 pub(crate) mod rings;

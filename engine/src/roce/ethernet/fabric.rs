@@ -16,7 +16,7 @@ use super::network::Network;
 use super::path::Path;
 use super::sender::FrameSender;
 use crate::qp::address_of;
-use crate::roce::fabric::{Fabric, Turn};
+use crate::roce::fabric::{Fabric, Turn, fill_with};
 use crate::stats::Totals;
 
 impl Fabric for Network {
@@ -42,6 +42,12 @@ impl Fabric for Network {
         self.route(address, qpn)
     }
 
+    #[inline(always)]
+    fn local(path: &Path) -> IpAddr {
+        path.local
+    }
+
+    #[inline(always)]
     fn remote(path: &Path) -> IpAddr {
         path.remote
     }
@@ -67,11 +73,7 @@ impl Fabric for Network {
         if !sender.has_room_for_ack() {
             return Err(Dropped::NoBuffer);
         }
-        let sent = sender.send(header, mad.len() as u32, |payload| {
-            payload.put(mad);
-            Ok(())
-        });
-        sent.map_err(|_| Dropped::NoBuffer)
+        sender.send(header, mad.len() as u32, fill_with(mad)).map_err(|_| Dropped::NoBuffer)
     }
 
     #[inline(always)]

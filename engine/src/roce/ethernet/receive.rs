@@ -4,7 +4,6 @@ use std::net::IpAddr;
 
 use weft_link::{Incoming, Sharing};
 use weft_net::{Dropped, Packet};
-use weft_verbs::Qpn;
 use weft_wire::cache::prefetch;
 use weft_wire::roce::{Arrival, Header, Service, common_opcodes};
 use weft_wire::{Mac, ethernet};
@@ -93,22 +92,11 @@ impl Stack<Network> {
             return Err(Dropped::BadKey);
         }
         match header.service {
-            Service::Rc | Service::Uc => self.receive_connected(arrival, &header, payload),
+            Service::Rc | Service::Uc => {
+                self.deliver_connected((arrival.source, arrival.destination), &header, payload, arrival.is_congested)
+            }
             Service::Ud => self.receive_datagram(arrival, &header, payload),
         }
-    }
-
-    #[inline(always)]
-    fn receive_connected(&mut self, arrival: &Arrival, header: &Header, payload: &[u8]) -> Result<(), Dropped> {
-        let index = self.qps.look_up(Qpn(header.qpn)).ok_or(Dropped::NoConnection)?;
-        let path = self.qps[index].path.as_ref().ok_or(Dropped::NoConnection)?;
-        if arrival.source != path.remote || arrival.destination != path.local {
-            return Err(Dropped::NoConnection);
-        }
-
-        let result = self.deliver_packet(index, header, payload, arrival.is_congested);
-        self.follow_up(index);
-        result
     }
 
     #[inline(never)]

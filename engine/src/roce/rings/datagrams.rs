@@ -18,7 +18,7 @@ impl Rings {
     /// Finds the receivers of a UD queue pair's next datagram.
     pub(super) fn direct(&mut self, to: &Destination, link: &mut LocalLink) -> Option<Ends> {
         self.receivers.clear();
-        let ends = self.gids.ends_of(&to.address).filter(|_| !self.is_port_down)?;
+        let ends = self.port.gids.ends_of(&to.address).filter(|_| !self.port.is_down)?;
 
         if ends.destination.is_multicast() {
             link.reach_group(ends.destination, &mut self.receivers);
@@ -31,7 +31,7 @@ impl Rings {
     /// The same for a MAD. One that no process takes goes to our own manager, which refuses it as any other would.
     pub(super) fn direct_mad(&mut self, mad: &[u8], link: &mut LocalLink) {
         self.receivers.clear();
-        if self.is_port_down {
+        if self.port.is_down {
             return;
         }
 
@@ -53,7 +53,7 @@ impl Rings {
     /// Whether the datagram can go now. If not, its queue pair waits for a receiver to read.
     pub(super) fn has_room_for_datagram(&mut self, waiter: Waiter, link: &mut LocalLink) -> bool {
         for &channel in &self.receivers {
-            if link.reserve(channel, LONGEST_DATAGRAM).is_none() && !self.peers.is_stuck(channel, link, self.now) {
+            if link.reserve(channel, LONGEST_DATAGRAM).is_none() && !self.peers.is_stuck(channel, link, self.port.now) {
                 self.peers.wait(channel, waiter);
                 return false;
             }
@@ -72,17 +72,17 @@ impl Rings {
     ) -> Result<(), Denial> {
         let (place, size) = record::write_datagram(ends, header, len, &mut self.datagram[..]);
         fill(&mut Payload::new(place))?;
-        if let Some(capture) = &mut self.capture {
+        if let Some(capture) = &mut self.port.capture {
             capture.record_packet(ends, header, place);
         }
-        self.packets_out += 1;
+        self.port.packets_out += 1;
 
         if self.receivers.is_empty() && !ends.destination.is_multicast() {
-            self.note_drop(Dropped::NoRoute);
+            self.port.count_drop(Dropped::NoRoute);
         }
         while let Some(channel) = self.receivers.pop() {
             let Some(room) = link.reserve(channel, size) else {
-                self.note_drop(Dropped::NoBuffer);
+                self.port.count_drop(Dropped::NoBuffer);
                 continue;
             };
             room.copy_from_slice(&self.datagram[..size]);

@@ -9,7 +9,6 @@ use weft_link::{Interest, Sleep};
 use weft_local::{Attention, LocalLink};
 use weft_net::Dropped;
 use weft_os::Instant;
-use weft_roce::Payload;
 use weft_verbs::{AddressVector, Qpn};
 use weft_wire::roce::Header;
 
@@ -17,7 +16,7 @@ use super::record::{MTU, PACKET_SIZE};
 use super::sender::RecordSender;
 use super::state::{Path, Rings};
 use crate::roce::ends::Ends;
-use crate::roce::fabric::{Fabric, Turn};
+use crate::roce::fabric::{Fabric, Turn, fill_with};
 use crate::stats::Totals;
 
 impl Fabric for Rings {
@@ -30,12 +29,12 @@ impl Fabric for Rings {
 
     #[inline(always)]
     fn now(&self) -> Instant {
-        self.now
+        self.port.now
     }
 
     #[inline(always)]
     fn set_time(&mut self, now: Instant) {
-        self.now = now;
+        self.port.now = now;
     }
 
     fn mtu(&self) -> u16 {
@@ -47,9 +46,15 @@ impl Fabric for Rings {
     }
 
     fn find_path(&mut self, address: AddressVector, _: Qpn) -> Option<Path> {
-        self.gids.ends_of(&address).map(Path::new)
+        self.port.gids.ends_of(&address).map(Path::new)
     }
 
+    #[inline(always)]
+    fn local(path: &Path) -> IpAddr {
+        path.ends.source
+    }
+
+    #[inline(always)]
     fn remote(path: &Path) -> IpAddr {
         path.ends.destination
     }
@@ -69,17 +74,13 @@ impl Fabric for Rings {
     fn send_mad(&mut self, route: &Route, header: &Header, mad: &[u8], link: &mut LocalLink) -> Result<(), Dropped> {
         let ends = Ends::of(route);
         self.direct_mad(mad, link);
-        let fill = |payload: &mut Payload| {
-            payload.put(mad);
-            Ok(())
-        };
-        self.send_datagram(&ends, header, mad.len(), fill, link).map_err(|_| Dropped::NoBuffer)
+        self.send_datagram(&ends, header, mad.len(), fill_with(mad), link).map_err(|_| Dropped::NoBuffer)
     }
 
     #[inline(always)]
     fn resume(&mut self, link: &mut LocalLink, unblock: impl FnMut(usize)) {
         if self.peers.has_waiting() {
-            self.peers.resume(link, self.now, unblock);
+            self.peers.resume(link, self.port.now, unblock);
         }
     }
 
@@ -119,15 +120,15 @@ impl Fabric for Rings {
     }
 
     fn count_drop(&mut self, why: Dropped) {
-        self.note_drop(why);
+        self.port.count_drop(why);
     }
 
     #[inline(always)]
     fn packets_out(&self) -> u64 {
-        self.packets_out
+        self.port.packets_out
     }
 
     fn totals(&self, _: &mut LocalLink) -> Totals {
-        Totals { drops: self.drops, ..Totals::default() }
+        Totals { drops: self.port.drops, ..Totals::default() }
     }
 }

@@ -28,7 +28,7 @@ impl Input<Rings> for Stack<Rings> {
     }
 
     fn set_port_down(&mut self, _: &mut Box<LocalLink>, is_down: bool) {
-        self.fabric.is_port_down = is_down;
+        self.fabric.port.is_down = is_down;
         // Each connection looks for its peer again, and finds none while the port is down.
         self.qps.paths_mut().for_each(|path| path.peer = None);
         self.cx.report_port(if is_down { PortEvent::Down } else { PortEvent::Up });
@@ -38,7 +38,7 @@ impl Input<Rings> for Stack<Rings> {
 impl Stack<Rings> {
     #[inline(always)]
     fn receive_record(&mut self, channel: ChannelId, record: Record) {
-        if self.fabric.is_port_down {
+        if self.fabric.port.is_down {
             return;
         }
         self.frames_in += 1;
@@ -51,7 +51,7 @@ impl Stack<Rings> {
             _ => Err(Dropped::Malformed),
         };
         if let Err(why) = result {
-            self.fabric.note_drop(why);
+            self.fabric.port.count_drop(why);
         }
     }
 
@@ -61,7 +61,7 @@ impl Stack<Rings> {
         if let Some(path) = &self.qps[index].path {
             path.answer_due.set(None);
             // This engine's own records are in the capture already.
-            if let Some(capture) = self.fabric.capture.as_mut().filter(|_| channel != LocalLink::TO_SELF) {
+            if let Some(capture) = self.fabric.port.capture.as_mut().filter(|_| channel != LocalLink::TO_SELF) {
                 capture.record_connected(&path.ends.reversed(), record);
             }
         }
@@ -77,7 +77,7 @@ impl Stack<Rings> {
                 _ => self.receive_any_packet(index, packet),
             };
             if let Err(why) = result {
-                self.fabric.note_drop(why);
+                self.fabric.port.count_drop(why);
             }
         }
 
@@ -125,7 +125,7 @@ impl Stack<Rings> {
         if header.service != Service::Ud {
             return Err(Dropped::Malformed);
         }
-        if let Some(capture) = self.fabric.capture.as_mut().filter(|_| channel != LocalLink::TO_SELF) {
+        if let Some(capture) = self.fabric.port.capture.as_mut().filter(|_| channel != LocalLink::TO_SELF) {
             capture.record_packet(&ends, &header, payload);
         }
 
@@ -147,7 +147,7 @@ impl Stack<Rings> {
 
         if let Some(cm) = &mut self.qp1.cm {
             let has_gone = |_, id| slot::port_of_id(id).is_some_and(|port| !link.has_channel_to(port));
-            cm.manager.forget_peers(has_gone, self.fabric.now);
+            cm.manager.forget_peers(has_gone, self.fabric.port.now);
             self.qp1.has_input = true;
         }
     }

@@ -83,7 +83,7 @@ impl<'a> RecordSender<'a> {
     }
 
     fn find_peer(&mut self) -> Option<ChannelId> {
-        let path = self.turn.path.as_mut().filter(|_| !self.rings.is_port_down)?;
+        let path = self.turn.path.as_mut().filter(|_| !self.rings.port.is_down)?;
         let channel = reach_qp(self.turn.peer, self.link)?;
         path.peer = Some(self.rings.peers.identify(channel));
         path.position = 0;
@@ -98,12 +98,12 @@ impl<'a> RecordSender<'a> {
         let header = record::connected_header(self.turn.peer, ack);
         let size = std::mem::take(&mut self.unpublished);
 
-        if let Some(capture) = &mut self.rings.capture {
+        if let Some(capture) = &mut self.rings.port.capture {
             let payload = self.link.reserve(channel, size).unwrap_or_default();
             capture.record_connected(&path.ends, Record { header, payload });
         }
         path.position = self.link.publish(channel, header, size);
-        path.last_sent = self.rings.packets_out;
+        path.last_sent = self.rings.port.packets_out;
         self.has_published = true;
     }
 }
@@ -148,7 +148,7 @@ impl Datagrams for RecordSender<'_> {
         self.budget = self.budget.saturating_sub(len + PACKET_COST);
         match (header.kind, self.way) {
             (Kind::Datagram(..), Way::Datagram(ends)) => {
-                self.turn.path.get_or_insert(Path::new(ends)).last_sent = self.rings.packets_out;
+                self.turn.path.get_or_insert(Path::new(ends)).last_sent = self.rings.port.packets_out;
                 return self.rings.send_datagram(&ends, header, len as usize, fill, self.link);
             }
             (Kind::Acknowledge(aeth), Way::Channel(channel)) => self.publish(channel, Some((header.psn, aeth))),
@@ -163,11 +163,11 @@ impl Datagrams for RecordSender<'_> {
                 }
             }
             _ => {
-                self.rings.note_drop(Dropped::NoRoute);
+                self.rings.port.count_drop(Dropped::NoRoute);
                 return Ok(());
             }
         }
-        self.rings.packets_out += 1;
+        self.rings.port.packets_out += 1;
         Ok(())
     }
 }

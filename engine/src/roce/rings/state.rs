@@ -6,26 +6,22 @@ use weft_cm::slot;
 use weft_link::OpenError;
 use weft_link::steering::engine_for_qpn;
 use weft_local::{Attention, ChannelId, GroupSet, LocalLink, Reach};
-use weft_net::Dropped;
-use weft_os::Instant;
 use weft_verbs::Qpn;
 use weft_wire::roce::Envelope;
 
 use super::peers::{PeerId, Peers};
 use super::record::{LONGEST_DATAGRAM, LONGEST_RECORD};
 use crate::carrier::Cx;
-use crate::roce::capture::Capture;
-use crate::roce::ends::{Ends, Gids};
+use crate::roce::ends::Ends;
+use crate::roce::port::Port;
 
 /// Two of a queue pair's turns make no more records than this.
 const RECORDS_PER_SENDER: u64 = 64;
 
 /// The local link as a fabric.
 pub(in crate::roce) struct Rings {
-    pub(super) now: Instant,
+    pub(super) port: Port,
     pub(super) peers: Peers,
-    /// `weft fault` has taken the port down, so every packet is lost.
-    pub(super) is_port_down: bool,
     /// The process's, if this is its first engine.
     pub(super) groups: GroupSet,
     /// The datagram that is being sent, and the channels that it goes to.
@@ -33,13 +29,9 @@ pub(in crate::roce) struct Rings {
     pub(super) receivers: Vec<ChannelId>,
     /// That of the latest datagram that came. The next most likely has the same.
     pub(super) envelope: Option<(Ends, Envelope)>,
-    pub(super) capture: Option<Box<Capture>>,
-    pub(super) packets_out: u64,
     pub(super) records_in: u64,
     /// No queue pair that has sent on a connection has an index as high.
     pub(super) senders: usize,
-    pub(super) drops: [u64; Dropped::NAMES.len()],
-    pub(super) gids: Gids,
 }
 
 /// A connection's way to its peer, or that of a UD queue pair's first datagram.
@@ -49,7 +41,7 @@ pub(in crate::roce) struct Path {
     pub(super) peer: Option<PeerId>,
     /// Where in that channel's ring the latest record ends.
     pub(super) position: u64,
-    /// [`Rings::packets_out`] at the queue pair's latest record, which orders those that wait for room.
+    /// [`Port::packets_out`] at the queue pair's latest record, which orders those that wait for room.
     pub(super) last_sent: u64,
     /// The value of [`Rings::records_in`] by which the peer has had its turn to answer, if a timer has asked since the
     /// peer's latest record.
@@ -65,25 +57,15 @@ impl Path {
 impl Rings {
     pub(super) fn new(cx: &Cx) -> Result<Self, OpenError> {
         Ok(Self {
-            now: Instant(0),
+            port: Port::new(cx, LONGEST_RECORD)?,
             peers: Peers::default(),
-            is_port_down: false,
             groups: GroupSet::default(),
             datagram: Box::new([0; LONGEST_DATAGRAM]),
             receivers: Vec::new(),
             envelope: None,
-            capture: Capture::open(&cx.settings, LONGEST_RECORD)?,
-            packets_out: 0,
             records_in: 0,
             senders: 0,
-            drops: Default::default(),
-            gids: Gids::new(cx),
         })
-    }
-
-    #[cold]
-    pub(super) fn note_drop(&mut self, why: Dropped) {
-        self.drops[why as usize] += 1;
     }
 
     /// Whether a connection's answer may be waiting for this engine to read others. The peer's queue pairs take turns, so

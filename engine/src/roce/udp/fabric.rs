@@ -8,7 +8,6 @@ use weft_cm::ib::Route;
 use weft_link::{Interest, Sleep};
 use weft_net::Dropped;
 use weft_os::Instant;
-use weft_roce::Payload;
 use weft_verbs::{AddressVector, Qpn};
 use weft_wire::roce::Header;
 
@@ -17,7 +16,7 @@ use super::sender::DatagramSender;
 use super::sockets::Sockets;
 use super::state::{Inlet, Udp};
 use crate::roce::ends::Ends;
-use crate::roce::fabric::{Fabric, Turn};
+use crate::roce::fabric::{Fabric, Turn, fill_with};
 use crate::stats::Totals;
 
 impl Fabric for Udp {
@@ -27,12 +26,12 @@ impl Fabric for Udp {
 
     #[inline(always)]
     fn now(&self) -> Instant {
-        self.now
+        self.port.now
     }
 
     #[inline(always)]
     fn set_time(&mut self, now: Instant) {
-        self.now = now;
+        self.port.now = now;
     }
 
     fn mtu(&self) -> u16 {
@@ -40,9 +39,15 @@ impl Fabric for Udp {
     }
 
     fn find_path(&mut self, address: AddressVector, _: Qpn) -> Option<Ends> {
-        self.gids.ends_of(&address)
+        self.port.gids.ends_of(&address)
     }
 
+    #[inline(always)]
+    fn local(path: &Ends) -> IpAddr {
+        path.source
+    }
+
+    #[inline(always)]
     fn remote(path: &Ends) -> IpAddr {
         path.destination
     }
@@ -67,11 +72,7 @@ impl Fabric for Udp {
 
         let ends = Ends::of(route);
         let target = self.target(&ends, port, header.service);
-        let fill = |payload: &mut Payload| {
-            payload.put(mad);
-            Ok(())
-        };
-        self.send(&ends, &target, header, mad.len(), fill).map_err(|_| Dropped::NoBuffer)
+        self.send(&ends, &target, header, mad.len(), fill_with(mad)).map_err(|_| Dropped::NoBuffer)
     }
 
     #[inline(always)]
@@ -130,16 +131,16 @@ impl Fabric for Udp {
     fn handle_event_fd(_: &mut Inlet) {}
 
     fn count_drop(&mut self, why: Dropped) {
-        self.note_drop(why);
+        self.port.count_drop(why);
     }
 
     #[inline(always)]
     fn packets_out(&self) -> u64 {
-        self.packets_out
+        self.port.packets_out
     }
 
     fn totals(&self, link: &mut Inlet) -> Totals {
-        let mut drops = self.drops;
+        let mut drops = self.port.drops;
         drops[Dropped::NoRoute as usize] += self.outbox.refusals;
         let unreceived = link.sockets.as_ref().map_or(0, |sockets| sockets.overflows.into());
 

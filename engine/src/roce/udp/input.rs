@@ -1,7 +1,6 @@
 //! What the sockets bring: packets, and ICMP's word that nobody has a port.
 
 use weft_net::Dropped;
-use weft_verbs::Qpn;
 use weft_wire::ip::Ecn;
 use weft_wire::mad::{self, Mad};
 use weft_wire::roce::{Header, Service, Version, common_opcodes};
@@ -37,7 +36,7 @@ impl Input<Udp> for Stack<Udp> {
     }
 
     fn set_port_down(&mut self, _: &mut Box<Inlet>, is_down: bool) {
-        self.fabric.is_port_down = is_down;
+        self.fabric.port.is_down = is_down;
         self.cx.report_port(if is_down { PortEvent::Down } else { PortEvent::Up });
     }
 }
@@ -54,7 +53,7 @@ impl Stack<Udp> {
     #[inline(never)]
     fn receive_message(&mut self, origin: &Origin, bytes: &[u8]) {
         use common_opcodes::*;
-        if self.fabric.is_port_down {
+        if self.fabric.port.is_down {
             return;
         }
         self.has_unpublished = true;
@@ -69,7 +68,7 @@ impl Stack<Udp> {
             };
             self.frames_in += 1;
             if let Err(why) = result {
-                self.fabric.note_drop(why);
+                self.fabric.port.count_drop(why);
             }
         }
     }
@@ -82,29 +81,18 @@ impl Stack<Udp> {
         // Nothing of a damaged packet is believed, and none of it reaches registered memory.
         let packet = self.fabric.dialect.check(datagram, origin.source, origin.destination).ok_or(Dropped::Checksum)?;
         let (header, payload) = Header::parse_with_opcode(opcode, packet)?;
-        if self.fabric.capture.is_some() {
+        if self.fabric.port.capture.is_some() {
             self.record(origin, &header, payload);
         }
 
         match header.service {
             _ if !header.is_in_default_partition() => Err(Dropped::BadKey),
-            Service::Rc | Service::Uc => self.receive_connected(origin, &header, payload),
+            Service::Rc | Service::Uc => {
+                let is_congested = origin.traffic_class & ECN_BITS == Ecn::Congested as u8;
+                self.deliver_connected((origin.source.ip(), origin.destination.ip()), &header, payload, is_congested)
+            }
             Service::Ud => self.receive_datagram(origin, &header, payload, packet.len()),
         }
-    }
-
-    #[inline(always)]
-    fn receive_connected(&mut self, origin: &Origin, header: &Header, payload: &[u8]) -> Result<(), Dropped> {
-        let index = self.qps.look_up(Qpn(header.qpn)).ok_or(Dropped::NoConnection)?;
-        let path = self.qps[index].path.as_ref().ok_or(Dropped::NoConnection)?;
-        if origin.source.ip() != path.destination || origin.destination.ip() != path.source {
-            return Err(Dropped::NoConnection);
-        }
-
-        let is_congested = origin.traffic_class & ECN_BITS == Ecn::Congested as u8;
-        let result = self.deliver_packet(index, header, payload, is_congested);
-        self.follow_up(index);
-        result
     }
 
     /// `len` is that of its transport headers, payload and pad.
@@ -126,7 +114,7 @@ impl Stack<Udp> {
     fn record(&mut self, origin: &Origin, header: &Header, payload: &[u8]) {
         let is_own =
             origin.source.ip() == origin.destination.ip() && origin.source.port() == self.fabric.outbox.socket.port();
-        if let (Some(capture), Some(ends), false) = (&mut self.fabric.capture, ends_of(origin), is_own) {
+        if let (Some(capture), Some(ends), false) = (&mut self.fabric.port.capture, ends_of(origin), is_own) {
             capture.record_packet(&ends, header, payload);
         }
     }
@@ -141,7 +129,7 @@ impl Stack<Udp> {
         // ICMP's message has come to the address that the MAD left from.
         let (peer, own) = (origin.source.ip(), origin.destination.ip());
         if let Err(why) = self.receive_mad(peer, own, Version::V2, &header, &refusal.to_bytes()) {
-            self.fabric.note_drop(why);
+            self.fabric.port.count_drop(why);
         }
     }
 }

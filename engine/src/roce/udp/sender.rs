@@ -61,7 +61,7 @@ impl Datagrams for DatagramSender<'_> {
     }
 
     fn direct(&mut self, to: &Destination) {
-        self.ends = self.udp.gids.ends_of(&to.address);
+        self.ends = self.udp.port.gids.ends_of(&to.address);
         self.target = None;
     }
 
@@ -78,7 +78,7 @@ impl Datagrams for DatagramSender<'_> {
         }
 
         let (Some(ends), Some(target)) = (&self.ends, &self.target) else {
-            self.udp.note_drop(Dropped::NoRoute);
+            self.udp.port.count_drop(Dropped::NoRoute);
             return Ok(());
         };
         self.udp.send(ends, target, header, len as usize, fill)

@@ -5,8 +5,6 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use weft_link::OpenError;
-use weft_net::Dropped;
-use weft_os::Instant;
 use weft_roce::Payload;
 use weft_verbs::Denial;
 use weft_wire::digest;
@@ -20,8 +18,8 @@ use super::outbox::{LONGEST_DATAGRAM, Outbox};
 use super::socket::Socket;
 use super::sockets::Sockets;
 use crate::carrier::Cx;
-use crate::roce::capture::Capture;
-use crate::roce::ends::{Ends, Gids};
+use crate::roce::ends::Ends;
+use crate::roce::port::Port;
 
 /// The bits of a traffic class that are ECN's.
 pub(super) const ECN_BITS: u8 = 3;
@@ -33,18 +31,12 @@ pub(in crate::roce) struct Inlet {
 
 /// The kernel's UDP as a fabric.
 pub(in crate::roce) struct Udp {
-    pub(super) now: Instant,
+    pub(super) port: Port,
     pub(super) mtu: u16,
-    /// `weft fault` has taken the port down, so every packet is lost.
-    pub(super) is_port_down: bool,
     pub(super) dialect: Dialect,
     pub(super) outbox: Outbox,
     pub(super) handover: Handover,
-    pub(super) gids: Gids,
     pub(super) mad_ports: MadPorts,
-    pub(super) capture: Option<Box<Capture>>,
-    pub(super) packets_out: u64,
-    pub(super) drops: [u64; Dropped::NAMES.len()],
     /// The indices of the interfaces that have our addresses, as far as those have been needed.
     interfaces: BTreeMap<IpAddr, u32>,
     /// The traffic class that 0 stands for.
@@ -62,26 +54,16 @@ impl Udp {
         mtu: u16,
     ) -> Result<Self, OpenError> {
         Ok(Self {
-            now: Instant(0),
+            port: Port::new(cx, LONGEST_DATAGRAM)?,
             mtu,
-            is_port_down: false,
             dialect,
             outbox: Outbox::new(socket),
             handover,
-            gids: Gids::new(cx),
             mad_ports: MadPorts::default(),
-            capture: Capture::open(&cx.settings, LONGEST_DATAGRAM)?,
-            packets_out: 0,
-            drops: Default::default(),
             interfaces: BTreeMap::new(),
             tos: cx.settings.tos,
             ecn: if cx.settings.ecn { Ecn::Capable } else { Ecn::NotCapable },
         })
-    }
-
-    #[cold]
-    pub(super) fn note_drop(&mut self, why: Dropped) {
-        self.drops[why as usize] += 1;
     }
 
     /// What the kernel must know of a service's packets for a port.
@@ -142,13 +124,13 @@ impl Udp {
         }
         place[crc_at..crc_at + CRC_SIZE].copy_from_slice(&crc.to_le_bytes());
 
-        if let Some(capture) = &mut self.capture {
+        if let Some(capture) = &mut self.port.capture {
             capture.record_packet(ends, header, &place[payload_at..pad_at]);
         }
-        if !self.is_port_down {
+        if !self.port.is_down {
             self.outbox.push(target, crc_at + CRC_SIZE);
         }
-        self.packets_out += 1;
+        self.port.packets_out += 1;
         Ok(())
     }
 }
