@@ -391,3 +391,26 @@ CASE(forked_child)
 	send_to_group(group, 100);
 	await_copy(&b, 100);
 }
+
+/* The neighbours of GID 0 that end in 100 to 103 never answer ARP. They get more than any socket's buffer holds. */
+CASE(dead_neighbours)
+{
+	set_up();
+	struct ibv_ah *dead[4];
+	for (int index = 0; index < 4; index++) {
+		struct ibv_ah_attr path = own_path(context);
+		path.grh.dgid.raw[15] = 100 + index;
+		dead[index] = handle_for(&a, path);
+	}
+
+	/* One of those for `b` waits behind the others whenever the socket is full. */
+	for (int round = 0; round < 2000; round++) {
+		post_receive(&b, 0, SIZE);
+		for (int count = 0; count < 8; count++) {
+			post_datagram(&a, dead[count % 4], b.qp->qp_num, QKEY, 1024);
+			complete(&a, IBV_WC_SUCCESS);
+		}
+		send_to_b(QKEY, 100);
+		CHECK(complete(&b, IBV_WC_SUCCESS).byte_len == HEADER + 100);
+	}
+}

@@ -27,12 +27,17 @@ fn udaddy(pair: &Pair) {
     pair.run(&format!("udaddy -b {}", pair.address), &format!("udaddy -s {}", pair.address)).expect("return status 0");
 }
 
-/// Has nftables do something to every 23rd message that comes to the server's slots, of those longer than `length`.
-fn tamper(length: usize, action: &str) {
+/// Adds a rule of nftables for what comes to the server's slots.
+fn filter_input(rule: &str) {
     sh(&format!(
         "set -e; nft add table inet faults; nft 'add chain inet faults input {{ type filter hook input priority 0; }}'
-         nft add rule inet faults input udp dport 20480-21503 udp length '>' {length} numgen inc mod 23 == 20 {action}"
+         nft add rule inet faults input udp dport 20480-21503 {rule}"
     ));
+}
+
+/// Does something to every 23rd of those messages that are longer than `length`.
+fn tamper(length: usize, action: &str) {
+    filter_input(&format!("udp length '>' {length} numgen inc mod 23 == 20 {action}"));
 }
 
 #[test]
@@ -166,6 +171,34 @@ fn a_path_that_loses_packets_and_takes_no_full_one_carries_the_data() {
         tamper(0, "drop");
         sh(&format!("ip -n far route add {A} dev vb mtu 800"));
         pair.rping("-S 60000");
+    });
+}
+
+#[test]
+fn an_ack_rides_in_the_datagram_of_a_short_answer() {
+    isolated(|| {
+        let pair = pair();
+        // UDP's header, a Send of 8 bytes with its CRC, and the trailer.
+        let length = 8 + 24 + 21;
+        filter_input(&format!("udp length {length} counter"));
+
+        let server = pair.server.serve("ib_send_lat -R -F -s 8 -n 100");
+        pair.client.run(&format!("ib_send_lat -R -F -s 8 -n 100 {A}"));
+        let server = server.succeed();
+        assert!(server.logged("checksum").is_empty() && server.logged("malformed").is_empty());
+        assert!(!sh("nft list ruleset").expect("counter packets").text.contains("packets 0 "));
+    });
+}
+
+#[test]
+fn neighbours_that_are_down_hold_up_no_other() {
+    isolated(|| {
+        let pair = pair();
+        // Their packets then wait for longer than the test lasts, and fill a socket of any size.
+        sh("set -e; sysctl net.ipv4.neigh.va.retrans_time_ms=600000 net.ipv4.neigh.va.unres_qlen_bytes=100000000");
+        for flags in ["", "--standard-port on"] {
+            pair.server.with(flags).case("roce_datagrams", "dead_neighbours").succeed();
+        }
     });
 }
 

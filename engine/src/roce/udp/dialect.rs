@@ -43,6 +43,15 @@ impl Dialect {
         }
     }
 
+    /// The CRC so far of a packet that has `len` bytes from its BTH to its pad. `start` must hold at least its BTH.
+    #[inline(always)]
+    pub fn begin_crc(self, source: SocketAddr, destination: SocketAddr, start: &[u8], len: usize) -> u32 {
+        match self {
+            Self::Slots => digest::crc32(0, start),
+            Self::Standard => socket_icrc::begin(source, destination, start, len),
+        }
+    }
+
     /// A datagram without its CRC, if that is right. It has come from `source` to `destination`.
     #[inline(always)]
     pub fn check(self, datagram: &[u8], source: SocketAddr, destination: SocketAddr) -> Option<&[u8]> {

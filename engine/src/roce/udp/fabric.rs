@@ -66,7 +66,7 @@ impl Fabric for Udp {
 
     fn send_mad(&mut self, route: &Route, header: &Header, mad: &[u8], _: &mut Inlet) -> Result<(), Dropped> {
         let port = self.mad_ports.port_of(mad, self.dialect).ok_or(Dropped::NoRoute)?;
-        if !self.outbox.make_room() {
+        if !self.outbox.make_room(self.port.now) {
             return Err(Dropped::NoBuffer);
         }
 
@@ -80,12 +80,12 @@ impl Fabric for Udp {
 
     #[inline(always)]
     fn has_room(&mut self, _: &mut Inlet) -> bool {
-        self.outbox.make_room()
+        self.outbox.make_room(self.port.now)
     }
 
     #[inline(always)]
     fn flush(&mut self, _: &mut Inlet) {
-        self.outbox.flush();
+        self.outbox.flush(self.port.now);
     }
 
     #[inline(always)]
@@ -129,6 +129,10 @@ impl Fabric for Udp {
 
     /// The housekeeping that follows does all that is needed.
     fn handle_event_fd(_: &mut Inlet) {}
+
+    fn deadline(&self) -> Instant {
+        self.outbox.deadline()
+    }
 
     fn count_drop(&mut self, why: Dropped) {
         self.port.count_drop(why);

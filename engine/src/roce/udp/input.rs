@@ -3,12 +3,14 @@
 use weft_net::Dropped;
 use weft_wire::ip::Ecn;
 use weft_wire::mad::{self, Mad};
-use weft_wire::roce::{Header, Service, Version, common_opcodes};
+use weft_wire::roce::common_opcodes::{SEND_MIDDLE, WRITE_MIDDLE};
+use weft_wire::roce::{Header, Service, Version};
 
 use super::dialect::CRC_SIZE;
 use super::message::Origin;
 use super::outbox::LONGEST_DATAGRAM;
 use super::state::{ECN_BITS, Inlet, Udp};
+use super::trailer;
 use crate::events::PortEvent;
 use crate::roce::carrier::Input;
 use crate::roce::deliver::Datagram;
@@ -33,6 +35,7 @@ impl Input<Udp> for Stack<Udp> {
 
     fn attend_to_link(&mut self, link: &mut Inlet) {
         link.sockets.iter_mut().for_each(|sockets| sockets.look_everywhere());
+        self.fabric.outbox.handle_timeout(self.now());
     }
 
     fn set_port_down(&mut self, _: &mut Box<Inlet>, is_down: bool) {
@@ -52,29 +55,44 @@ impl Stack<Udp> {
 
     #[inline(never)]
     fn receive_message(&mut self, origin: &Origin, bytes: &[u8]) {
-        use common_opcodes::*;
         if self.fabric.port.is_down {
             return;
         }
         self.has_unpublished = true;
 
         for datagram in bytes.chunks(origin.segment) {
+            if !self.fabric.handover.is_ours(datagram) {
+                continue;
+            }
+
+            let (packet, ack) = trailer::split(datagram);
             // The compiler makes a copy of the way in for each of the commonest packets, in which most steps fall away.
-            let result = match datagram[0] {
-                _ if !self.fabric.handover.is_ours(datagram) => continue,
-                SEND_MIDDLE => self.receive_packet(origin, SEND_MIDDLE, datagram),
-                WRITE_MIDDLE => self.receive_packet(origin, WRITE_MIDDLE, datagram),
-                opcode => self.receive_packet(origin, opcode, datagram),
-            };
-            self.frames_in += 1;
-            if let Err(why) = result {
-                self.fabric.port.count_drop(why);
+            match packet[0] {
+                SEND_MIDDLE => self.receive_packet(origin, SEND_MIDDLE, packet),
+                WRITE_MIDDLE => self.receive_packet(origin, WRITE_MIDDLE, packet),
+                _ => self.receive_any_packet(origin, packet),
+            }
+            if let Some(ack) = ack {
+                self.receive_any_packet(origin, ack);
             }
         }
     }
 
+    #[inline(never)]
+    fn receive_any_packet(&mut self, origin: &Origin, packet: &[u8]) {
+        self.receive_packet(origin, packet[0], packet);
+    }
+
     #[inline(always)]
-    fn receive_packet(&mut self, origin: &Origin, opcode: u8, datagram: &[u8]) -> Result<(), Dropped> {
+    fn receive_packet(&mut self, origin: &Origin, opcode: u8, packet: &[u8]) {
+        self.frames_in += 1;
+        if let Err(why) = self.check_and_deliver(origin, opcode, packet) {
+            self.fabric.port.count_drop(why);
+        }
+    }
+
+    #[inline(always)]
+    fn check_and_deliver(&mut self, origin: &Origin, opcode: u8, datagram: &[u8]) -> Result<(), Dropped> {
         if datagram.len() > LONGEST_DATAGRAM {
             return Err(Dropped::Malformed);
         }
@@ -113,7 +131,7 @@ impl Stack<Udp> {
     #[cold]
     fn record(&mut self, origin: &Origin, header: &Header, payload: &[u8]) {
         let is_own =
-            origin.source.ip() == origin.destination.ip() && origin.source.port() == self.fabric.outbox.socket.port();
+            origin.source.ip() == origin.destination.ip() && origin.source.port() == self.fabric.outbox.socket().port();
         if let (Some(capture), Some(ends), false) = (&mut self.fabric.port.capture, ends_of(origin), is_own) {
             capture.record_packet(&ends, header, payload);
         }

@@ -1,4 +1,4 @@
-//! `sendmmsg` and `recvmmsg`, with the control messages that rustix lacks.
+//! `sendmmsg`, `recvmmsg` and their forms for one message, with the control messages that rustix lacks.
 //!
 //! They are made through `syscall`, which librspreload does not interpose and which is no cancellation point.
 
@@ -68,6 +68,15 @@ struct Parts {
     control: Control,
 }
 
+/// The numbers of a system call for one message, and of its form for several.
+struct Call {
+    for_one: c_long,
+    for_several: c_long,
+}
+
+const SEND: Call = Call { for_one: libc::SYS_sendmsg, for_several: libc::SYS_sendmmsg };
+const RECEIVE: Call = Call { for_one: libc::SYS_recvmsg, for_several: libc::SYS_recvmmsg };
+
 /// The kernel's view of up to `N` messages. Its pointers are set for each call, and mean nothing between calls.
 struct Headers<const N: usize> {
     headers: [mmsghdr; N],
@@ -95,16 +104,25 @@ impl<const N: usize> Headers<N> {
         (header.msg_control, header.msg_controllen) = (parts.control.0.as_mut_ptr().cast(), control_len as _);
     }
 
-    /// Makes `sendmmsg` or `recvmmsg` with the first `count` headers.
+    /// Makes a call with the first `count` headers, at least one, and returns how many messages have passed.
     ///
     /// # Safety
     ///
     /// Those must have been pointed since the last call, at bytes that the call may use.
     #[inline(always)]
-    unsafe fn call(&mut self, number: c_long, socket: BorrowedFd, count: usize, flags: c_int) -> Result<usize> {
+    unsafe fn call(&mut self, call: Call, socket: BorrowedFd, count: usize, flags: c_int) -> Result<usize> {
         let (socket, flags) = (c_long::from(socket.as_raw_fd()), c_long::from(flags));
-        // SAFETY: promised by the caller. There is no timeout.
-        keeping_errno(|| unsafe { libc::syscall(number, socket, self.headers.as_mut_ptr(), count, flags, 0usize) })
+        let headers = self.headers.as_mut_ptr();
+        if count > 1 {
+            // SAFETY: promised by the caller. There is no timeout.
+            return keeping_errno(|| unsafe { libc::syscall(call.for_several, socket, headers, count, flags, 0usize) });
+        }
+
+        // The form for one is quicker.
+        // SAFETY: promised by the caller. An `mmsghdr` begins with a `msghdr`.
+        let len = keeping_errno(|| unsafe { libc::syscall(call.for_one, socket, headers, flags) })?;
+        self.headers[0].msg_len = len as u32;
+        Ok(1)
     }
 }
 
@@ -140,8 +158,11 @@ impl Transmitter {
             self.0.point(count, std::ptr::from_ref(message.bytes).cast_mut(), name_len, control_len);
             count += 1;
         }
+        if count == 0 {
+            return Ok(0);
+        }
         // SAFETY: the bytes are borrowed for longer than this, and the kernel only reads them.
-        unsafe { self.0.call(libc::SYS_sendmmsg, socket, count, 0) }
+        unsafe { self.0.call(SEND, socket, count, 0) }
     }
 }
 
@@ -219,7 +240,7 @@ impl Receiver {
         }
         let flags = if queue == Queue::Errors { libc::MSG_ERRQUEUE } else { 0 };
         // SAFETY: so many headers are pointed, each at a buffer of its own.
-        let result = unsafe { self.headers.call(libc::SYS_recvmmsg, socket, self.burst, flags) };
+        let result = unsafe { self.headers.call(RECEIVE, socket, self.burst, flags) };
         self.burst = if result.is_ok() { RECEIVE_BURST } else { 1 };
         let count = result?;
 

@@ -7,11 +7,14 @@
 //! |---|---|
 //! | `dialect` | Which port a packet goes to, and which CRC it ends with |
 //! | `sender`, `outbox` | Packets are written into batches, which the kernel cuts apart |
+//! | `trailer` | An ACK shares a short packet's datagram |
+//! | `detour` | A spare socket takes over from one that stays full |
 //! | `input` | Packets are checked and delivered |
 //! | `sockets` | The sockets of the process's ports and groups, which the first engine reads |
 //! | `handover` | What that passes on to the other engines |
 //! | `socket`, `message` | The system calls |
 
+mod detour;
 mod dialect;
 mod fabric;
 mod handover;
@@ -23,5 +26,6 @@ mod sender;
 mod socket;
 mod sockets;
 mod state;
+mod trailer;
 
 pub(crate) use open::open;

@@ -1,16 +1,21 @@
 //! Datagrams wait here until the end of a turn, so that one system call sends them all.
 //!
 //! Neighbours with one target and one size make a batch, which passes through the kernel as one. A batch may end with a
-//! shorter datagram, such as the ACK behind a Send.
+//! shorter datagram, such as the ACK behind a long Send.
 
+use std::net::SocketAddr;
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::sync::Arc;
 
 use rustix::io::Errno;
+use weft_os::Instant;
+use weft_wire::roce::Header;
 
+use super::detour::Detour;
+use super::dialect::{CRC_SIZE, Dialect};
 use super::message::{LONGEST_MESSAGE, Outgoing, SEND_BURST, Target, Transmitter};
 use super::socket::Socket;
+use super::trailer;
 
 /// The largest path MTU, with room for the transport's headers and the CRC.
 pub(super) const LONGEST_DATAGRAM: usize = 4096 + 64;
@@ -30,9 +35,18 @@ struct Batch {
     room: usize,
 }
 
+impl Batch {
+    #[inline(always)]
+    fn is_one_short_packet(&self) -> bool {
+        let has_trailer = !self.segment.is_multiple_of(4);
+        self.bytes.len() == self.segment && self.segment <= trailer::LONGEST_CARRIER && !has_trailer
+    }
+}
+
 /// One engine's way out.
 pub(super) struct Outbox {
-    pub socket: Arc<Socket>,
+    detour: Detour,
+    dialect: Dialect,
     transmitter: Transmitter,
     buffer: Box<[u8]>,
     /// How much of the buffer is in use.
@@ -45,9 +59,10 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(socket: Arc<Socket>) -> Self {
+    pub fn new(detour: Detour, dialect: Dialect) -> Self {
         Self {
-            socket,
+            detour,
+            dialect,
             transmitter: Transmitter::new(),
             buffer: vec![0; CAPACITY].into(),
             len: 0,
@@ -58,6 +73,12 @@ impl Outbox {
         }
     }
 
+    /// The socket that its datagrams leave from.
+    #[inline(always)]
+    pub fn socket(&self) -> &Socket {
+        self.detour.socket()
+    }
+
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.batches.is_empty()
@@ -65,10 +86,10 @@ impl Outbox {
 
     /// Whether it takes another datagram, if need be once it has sent those that it has.
     #[inline(always)]
-    pub fn make_room(&mut self) -> bool {
+    pub fn make_room(&mut self, now: Instant) -> bool {
         let has_room = |outbox: &Self| outbox.len + LONGEST_DATAGRAM <= CAPACITY && outbox.batches.len() < SEND_BURST;
         if !has_room(self) {
-            self.flush();
+            self.flush(now);
         }
         has_room(self)
     }
@@ -94,13 +115,35 @@ impl Outbox {
             last.bytes.end = self.len;
             last.room = if size < last.segment { 0 } else { last.room - 1 };
         } else {
-            let room = if self.socket.segments { MOST_SEGMENTS - 1 } else { 0 };
+            let room = if self.socket().segments { MOST_SEGMENTS - 1 } else { 0 };
             self.batches.push(Batch { target: *target, bytes: start..self.len, segment: size, room });
         }
     }
 
+    /// Queues the ACK or NAK that has been written, as a trailer if it can be.
+    #[inline(always)]
+    pub fn push_ack(&mut self, target: &Target) {
+        let qpn_at = |start| Header::peek_qpn(&self.buffer[start..]);
+        if let Some(last) = self.batches.last_mut()
+            && self.dialect == Dialect::Slots
+            && last.is_one_short_packet()
+            && last.target == *target
+            // The receiver gives a whole datagram to one engine.
+            && qpn_at(last.bytes.start) == qpn_at(self.len)
+        {
+            self.buffer[self.len + trailer::ACK_SIZE] = 0;
+            self.len += trailer::SIZE;
+
+            last.bytes.end = self.len;
+            last.segment = last.bytes.len();
+            last.room = 0;
+        } else {
+            self.push(target, trailer::ACK_SIZE);
+        }
+    }
+
     /// Sends all that the socket has room for.
-    pub fn flush(&mut self) {
+    pub fn flush(&mut self, now: Instant) {
         let mut has_failed = false;
         while !self.batches.is_empty() {
             let messages = self.batches.iter().map(|batch| Outgoing {
@@ -108,13 +151,17 @@ impl Outbox {
                 bytes: &self.buffer[batch.bytes.clone()],
                 segment: batch.segment,
             });
-            let result = self.transmitter.send(self.socket.as_fd(), messages);
+            let result = self.transmitter.send(self.detour.socket().as_fd(), messages);
             if result != Ok(self.batches.len()) {
-                self.socket.note_error();
+                self.socket().note_error();
             }
 
             match result {
-                Ok(count) => drop(self.batches.drain(..count)),
+                Ok(count) => {
+                    self.batches.drain(..count);
+                    self.detour.note_progress();
+                }
+                Err(Errno::AGAIN) if self.detour.handle_full(now) => self.follow_source_port(),
                 Err(Errno::AGAIN) => return,
                 // The error may be ICMP's, about an earlier datagram.
                 Err(_) if !has_failed => {}
@@ -123,6 +170,35 @@ impl Outbox {
             has_failed = result.is_err() && !has_failed;
         }
         self.len = 0;
+    }
+
+    /// When to call [`Self::handle_timeout`].
+    pub fn deadline(&self) -> Instant {
+        self.detour.deadline()
+    }
+
+    /// Ends a detour that has lasted long enough.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        if self.detour.expire(now) {
+            self.follow_source_port();
+        }
+    }
+
+    /// The ICRC covers the port that a packet leaves from. So those that wait need a new one when the socket changes.
+    #[cold]
+    fn follow_source_port(&mut self) {
+        if self.dialect != Dialect::Standard {
+            return;
+        }
+
+        // In this dialect each batch is one packet.
+        let port = self.socket().port();
+        for Batch { target, bytes, .. } in &self.batches {
+            let (packet, icrc) = self.buffer[bytes.clone()].split_at_mut(bytes.len() - CRC_SIZE);
+            let source = SocketAddr::new(target.source, port);
+            let new_icrc = self.dialect.begin_crc(source, target.destination, packet, packet.len());
+            icrc.copy_from_slice(&new_icrc.to_le_bytes());
+        }
     }
 
     /// The kernel will not take the first batch.

@@ -43,7 +43,7 @@ impl Sender for DatagramSender<'_> {
     fn finish(self) -> Served {
         // No flush follows the last ACK of a queue pair that leaves, which has no share.
         if self.share == 0 {
-            self.udp.outbox.flush();
+            self.udp.outbox.flush(self.udp.port.now);
         }
         Served { used: self.share - self.budget / PACKETS_PER_FRAME, is_blocked: false }
     }
@@ -52,12 +52,12 @@ impl Sender for DatagramSender<'_> {
 impl Datagrams for DatagramSender<'_> {
     #[inline(always)]
     fn room(&mut self) -> u32 {
-        if self.budget > 0 && self.udp.outbox.make_room() { self.budget } else { 0 }
+        if self.budget > 0 && self.udp.outbox.make_room(self.udp.port.now) { self.budget } else { 0 }
     }
 
     #[inline(always)]
     fn has_room_for_ack(&mut self) -> bool {
-        self.udp.outbox.make_room()
+        self.udp.outbox.make_room(self.udp.port.now)
     }
 
     fn direct(&mut self, to: &Destination) {

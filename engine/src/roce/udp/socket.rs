@@ -1,6 +1,6 @@
 //! One UDP socket for both IPv4 and IPv6, on all of the host's addresses.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
 
@@ -74,10 +74,20 @@ impl Socket {
         sockopt::set_socket_send_buffer_size(self, BUFFER_SIZE)
     }
 
+    /// Readies one that nobody will read. It takes any port, and holds as little as it can of what comes there.
+    pub fn prepare_to_send_only(&self) -> Result<()> {
+        sockopt::set_socket_recv_buffer_size(self, 0)?;
+        sockopt::set_socket_send_buffer_size(self, BUFFER_SIZE)?;
+        self.bind(0)
+    }
+
+    /// With 0, the kernel chooses the port.
     pub fn bind(&self, port: u16) -> Result<()> {
         let anywhere: IpAddr = if self.has_ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
-        rustix::net::bind(self, &std::net::SocketAddr::new(anywhere, port))?;
-        self.port.store(port, Relaxed);
+        rustix::net::bind(self, &SocketAddr::new(anywhere, port))?;
+
+        let bound = SocketAddr::try_from(rustix::net::getsockname(self)?)?;
+        self.port.store(bound.port(), Relaxed);
         Ok(())
     }
 

@@ -9,8 +9,9 @@ use weft_roce::Payload;
 use weft_verbs::Denial;
 use weft_wire::digest;
 use weft_wire::ip::Ecn;
-use weft_wire::roce::{Header, Service, pad_size, socket_icrc};
+use weft_wire::roce::{Header, Kind, Service, pad_size};
 
+use super::detour::Detour;
 use super::dialect::{CRC_SIZE, Dialect, MadPorts};
 use super::handover::Handover;
 use super::message::Target;
@@ -57,7 +58,7 @@ impl Udp {
             port: Port::new(cx, LONGEST_DATAGRAM)?,
             mtu,
             dialect,
-            outbox: Outbox::new(socket),
+            outbox: Outbox::new(Detour::new(socket, cx.settings.clone(), dialect), dialect),
             handover,
             mad_ports: MadPorts::default(),
             interfaces: BTreeMap::new(),
@@ -88,7 +89,7 @@ impl Udp {
     #[cold]
     fn interface_of(&mut self, address: IpAddr) -> u32 {
         if !self.interfaces.contains_key(&address) {
-            self.interfaces = self.outbox.socket.interfaces().collect();
+            self.interfaces = self.outbox.socket().interfaces().collect();
         }
         self.interfaces.get(&address).copied().unwrap_or(0)
     }
@@ -103,17 +104,13 @@ impl Udp {
         len: usize,
         fill: impl FnOnce(&mut Payload) -> Result<(), Denial>,
     ) -> Result<(), Denial> {
-        let source = SocketAddr::new(target.source, self.outbox.socket.port());
+        let source = SocketAddr::new(target.source, self.outbox.socket().port());
         let place = self.outbox.place();
         let payload_at = header.write(len, place);
         let pad_at = payload_at + len;
         let crc_at = pad_at + pad_size(len);
 
-        let headers = &place[..payload_at];
-        let mut crc = match self.dialect {
-            Dialect::Slots => digest::crc32(0, headers),
-            Dialect::Standard => socket_icrc::begin(source, target.destination, headers, crc_at),
-        };
+        let mut crc = self.dialect.begin_crc(source, target.destination, &place[..payload_at], crc_at);
         let mut payload = Payload::with_icrc(&mut place[payload_at..pad_at], crc);
         fill(&mut payload)?;
         crc = payload.icrc();
@@ -127,8 +124,10 @@ impl Udp {
         if let Some(capture) = &mut self.port.capture {
             capture.record_packet(ends, header, &place[payload_at..pad_at]);
         }
-        if !self.port.is_down {
-            self.outbox.push(target, crc_at + CRC_SIZE);
+        match header.kind {
+            _ if self.port.is_down => {}
+            Kind::Acknowledge(_) => self.outbox.push_ack(target),
+            _ => self.outbox.push(target, crc_at + CRC_SIZE),
         }
         self.port.packets_out += 1;
         Ok(())
