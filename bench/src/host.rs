@@ -6,7 +6,7 @@ use std::process::{self, Command};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::geteuid;
+use rustix::process::{Resource, Rlimit, geteuid, getrlimit, setrlimit};
 
 use crate::addresses::{FAR, NEAR, SPARE};
 
@@ -47,6 +47,18 @@ pub fn add_far_namespace() -> Result<()> {
          ip addr add {NEAR}/24 dev ve; ip link set ve up
          ip -n far addr add {FAR}/24 dev ve; ip -n far link set ve up; ip -n far link set lo up"
     ))
+}
+
+/// Lets this process, and each that it starts, have so many open files.
+pub fn allow_open_files(needed: u64) -> Result<()> {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    if let Some(most) = maximum {
+        ensure!(most >= needed, "this needs {needed} open files, and the hard limit is {most}; raise `ulimit -Hn`");
+    }
+    if current.is_some_and(|current| current < needed) {
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    }
+    Ok(())
 }
 
 /// Runs a line for `sh`, which must succeed.

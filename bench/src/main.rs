@@ -53,6 +53,7 @@ Examples:
   weft-bench targets
   weft-bench targets --rows local,valkey-30 --rounds 3
   weft-bench speed --rounds 9 --only raw,memif,tcp
+  weft-bench scale --only kernel,kernel-roce
   weft-bench growth --work processes
   weft-bench guest";
 

@@ -26,6 +26,7 @@ fn package_of(program: &str) -> Option<&'static str> {
 pub fn provide(trial: &Trial, scratch: &Path) -> Result<()> {
     let needs_xdp = matches!(trial.contender, Contender::Xdp | Contender::RawXdp);
     ensure!(!needs_xdp || host::may_load_xdp_programs(), "AF_XDP needs root");
+    host::allow_open_files(trial.open_files)?;
 
     for word in trial.commands.iter().flat_map(|line| line.split_whitespace()) {
         if let Some(package) = package_of(word) {

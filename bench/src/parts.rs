@@ -81,6 +81,13 @@ impl Builder {
             .to_vec();
         trials.extend([self.probe(Memif, "", "asleep"), self.probe(Local, "", "asleep")]);
 
+        // With iWARP, each connection is a socket.
+        let sockets = u64::from(self.count(1, 10_000.0, f64::MAX));
+        for (link, open_files) in [(Kernel, sockets + 100), (KernelRoce, 0)] {
+            let crowded = |name| Trial { open_files, ..self.probe(link, "", name) };
+            trials.extend([crowded("idle"), self.probe(link, "", "asleep"), crowded("many-asleep")]);
+        }
+
         let nowhere = format!("--transport roce --link net_null0,no-rx=1 --addr {SERVER}/24 --mtu 9000");
         let idle_qps = [format!("weft run {nowhere} -- weft-bench idle-qps {}", self.effort)];
         trials.push(trial(Roce, "idle-qps", Other, 0, &idle_qps, readers::figures));

@@ -113,6 +113,8 @@ pub struct Trial {
     pub on_server_core: usize,
     /// What weft's counters must show as received, for programs that could take another way unnoticed.
     pub least_bytes: Option<u64>,
+    /// How many open files each of its programs needs, or 0 if the usual limit is enough.
+    pub open_files: u64,
     /// Makes figures of the client's output.
     pub reader: Reader,
 }

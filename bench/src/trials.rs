@@ -33,6 +33,7 @@ pub fn trial(
         commands,
         on_server_core,
         least_bytes: None,
+        open_files: 0,
         reader,
     }
 }

@@ -59,6 +59,15 @@ fn the_kernel_link_is_measured_between_two_namespaces() {
 }
 
 #[test]
+fn sockets_for_idle_connections_raise_the_soft_limit_and_name_the_hard_one() {
+    isolated(|| {
+        let command = "weft-bench scale --quick --only kernel --work many-asleep";
+        sh(&format!("prlimit --nofile=100:1000 {command}")).expect("CPU of an idle process with 10,000 connections");
+        spawn(&format!("prlimit --nofile=100 {command}")).fail().expect_one_line("the hard limit is 100");
+    });
+}
+
+#[test]
 fn an_event_loop_and_mpi_are_measured_against_tcp() {
     isolated(|| {
         sh("weft-bench targets --quick --rows event-loop,mpi");

@@ -39,6 +39,8 @@ pub enum Probe {
     Register,
     /// The CPU time of a process that does nothing
     Asleep,
+    /// The same with 10,000 connections
+    ManyAsleep,
 }
 
 /// Plays one side of `probe`, with every count multiplied by `effort`.
@@ -52,7 +54,8 @@ pub fn run(probe: Probe, server: Ipv4Addr, effort: f64, is_server: bool) -> Resu
         Probe::Churn => churn(session)?,
         Probe::Mixed => mixed(session)?,
         Probe::Register => register(session)?,
-        Probe::Asleep => asleep(session)?,
+        Probe::Asleep => asleep(session, "CPU of a connected, idle process")?,
+        Probe::ManyAsleep => many_asleep(session)?,
     }
     session.barrier()
 }
@@ -283,15 +286,22 @@ fn register(session: &mut Session) -> Result<()> {
     Ok(())
 }
 
-fn asleep(session: &mut Session) -> Result<()> {
+fn asleep(session: &mut Session, label: &str) -> Result<()> {
     let time = Duration::from_secs_f64(2.0 * session.effort);
-    // The engine goes on polling for a while after the last message.
-    std::thread::sleep(time / 10);
+    // The engine goes on polling for a while after the last message, and publishing new connections for `weft stat`.
+    std::thread::sleep(time / 2);
 
     let cpu_before = cpu_time();
     std::thread::sleep(time);
     let share = (cpu_time() - cpu_before).div_duration_f64(time);
 
-    print_figure("CPU of a connected, idle process", session.max_of_both(100.0 * share)?, "%");
+    print_figure(label, session.max_of_both(100.0 * share)?, "%");
     Ok(())
+}
+
+fn many_asleep(session: &mut Session) -> Result<()> {
+    let idle = session.side.connect(session.scaled(10_000), 0)?;
+    session.barrier()?;
+    asleep(session, "CPU of an idle process with 10,000 connections")?;
+    session.side.disconnect(idle)
 }

@@ -5,12 +5,12 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::ValueEnum;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::member::Order;
 use crate::figure::print_figure;
+use crate::host::allow_open_files;
 use crate::statistics::median;
 
 const FIRST_PORT: u16 = 7000;
@@ -84,10 +84,7 @@ struct Cost {
 /// Compares `usual` processes with ten times as many.
 pub fn run(plan: Plan, usual: usize) -> Result<()> {
     // This process has two pipes to each of the others, and a star's hub has two sockets.
-    let most = getrlimit(Resource::Nofile).maximum;
-    let needed = 20 * usual as u64 + 100;
-    ensure!(most.is_none_or(|most| most >= needed), "this needs {needed} open files; raise `ulimit -Hn`");
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    allow_open_files(20 * usual as u64 + 100)?;
 
     let few = (0..SMALL_TURNS).map(|_| measure(plan, usual)).collect::<Result<Vec<_>>>()?;
     let few_elapsed = median(few.iter().map(|cost| cost.elapsed));
