@@ -9,6 +9,7 @@ mod faults;
 mod guest;
 mod harness;
 mod host;
+mod idle;
 mod install;
 mod kernel;
 mod late_carrier;
