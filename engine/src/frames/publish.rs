@@ -38,8 +38,7 @@ impl Stack {
         let Some(stats) = &self.cx.stats else { return };
         stats.write_totals(&self.totals(link), self.sessions.capacity());
 
-        let unpublished = &mut self.statistics.unpublished;
-        for index in unpublished.drain(..unpublished.len().min(BATCH)) {
+        for index in std::iter::from_fn(|| self.statistics.unpublished.pop()).take(BATCH) {
             let Some(session) = self.sessions.get_mut(index) else { continue };
             session.marks -= Marks::UNPUBLISHED;
 

@@ -1,8 +1,7 @@
 //! What an engine counts beside TCP and iWARP, and which sessions `weft stat` has yet to see.
 
-use std::collections::VecDeque;
-
 use super::session::{Marks, Session};
+use crate::stats::Unpublished;
 
 #[derive(Debug, Default)]
 pub(super) struct Statistics {
@@ -10,7 +9,7 @@ pub(super) struct Statistics {
     pub is_published: bool,
     pub frames_in: u64,
     /// The sessions that have changed since they were last published.
-    pub unpublished: VecDeque<usize>,
+    pub unpublished: Unpublished,
 }
 
 impl Statistics {
@@ -18,7 +17,7 @@ impl Statistics {
     #[inline(always)]
     pub fn note_change(&mut self, session: &mut Session) {
         if session.mark(Marks::UNPUBLISHED) && self.is_published {
-            self.unpublished.push_back(session.index());
+            self.unpublished.push(session.index());
         }
     }
 

@@ -27,7 +27,7 @@ impl Stack {
         let Some(stats) = &self.cx.stats else { return self.unpublished.clear() };
         stats.write_totals(&self.totals(), self.sessions.capacity());
 
-        for index in self.unpublished.drain(..self.unpublished.len().min(BATCH)) {
+        for index in std::iter::from_fn(|| self.unpublished.pop()).take(BATCH) {
             let Some(session) = self.sessions.get_mut(index) else { continue };
             session.marks -= Marks::UNPUBLISHED;
 

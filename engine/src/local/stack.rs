@@ -14,6 +14,7 @@ use super::session::{Marks, Sessions};
 use super::socket::RingSocket;
 use crate::carrier::Cx;
 use crate::iwarp::{self, FollowUp, Handler};
+use crate::stats::Unpublished;
 use crate::timer_queue::TimerQueue;
 
 /// Everything but the link.
@@ -31,7 +32,7 @@ pub(super) struct Stack {
     /// Those whose acknowledgement waits for their program's answer, with the time until which it does.
     pub acks_awaiting_answers: VecDeque<(Instant, usize)>,
     /// Those that have changed since `weft stat` last saw them.
-    pub unpublished: VecDeque<usize>,
+    pub unpublished: Unpublished,
     pub backlogs: Backlogs,
     pub moderation: Moderation,
     pub timers: TimerQueue,
@@ -69,7 +70,7 @@ impl Stack {
             ready: VecDeque::new(),
             delayed_acks: Vec::new(),
             acks_awaiting_answers: VecDeque::new(),
-            unpublished: VecDeque::new(),
+            unpublished: Unpublished::default(),
             backlogs: Backlogs::default(),
             moderation: Moderation::default(),
             timers: TimerQueue::default(),
@@ -106,7 +107,7 @@ impl Stack {
         let session = &mut self.sessions[index];
         if session.mark(Marks::UNPUBLISHED) {
             session.stream.start_timing(self.now);
-            self.unpublished.push_back(index);
+            self.unpublished.push(index);
         }
     }
 

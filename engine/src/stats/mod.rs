@@ -6,6 +6,7 @@
 
 mod qp_row;
 mod row_format;
+mod unpublished;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 pub use qp_row::{QpRow, Traffic};
 use row_format::{ROW, qp_state_name};
+pub(crate) use unpublished::Unpublished;
 use weft_net::Dropped;
 use weft_os::PrivateFd;
 use weft_os::shm::{Plain, Shared};
