@@ -40,7 +40,12 @@ enum State {
     /// TCP is connecting to its own port, for a queue pair that is connected to itself. Nothing needs negotiating.
     Loopback,
     /// TCP is connecting, only to find out whether anything listens.
-    Probing,
+    Probing {
+        /// It then asks whether the listener's process runs.
+        asks: bool,
+    },
+    /// A probe waits for any answer to its request.
+    ProbeSent,
     /// The bytes are FPDUs.
     Streaming(Phase),
     /// The program has disconnected, and its posted work goes out first.
@@ -212,7 +217,12 @@ impl Endpoint {
 
     /// An end that connects, and resets the connection as soon as it opens.
     pub fn probe(policy: Policy) -> Self {
-        Self { state: State::Probing, ..Self::loopback(policy) }
+        Self { state: State::Probing { asks: false }, ..Self::loopback(policy) }
+    }
+
+    /// A probe that first sends a request with no private data, and waits for the answer or the policy's timeout.
+    pub fn asking_probe(policy: Policy) -> Self {
+        Self { state: State::Probing { asks: true }, ..Self::loopback(policy) }
     }
 
     /// Both ends of a queue pair that is connected to itself.
@@ -234,6 +244,11 @@ impl Endpoint {
     /// Whether it is the end that connects, and has had no reply. It can then take [`Input::Moved`].
     pub fn is_connecting(&self) -> bool {
         matches!(self.state, State::Connecting(_) | State::RequestSent { .. })
+    }
+
+    /// Whether it is a probe whose TCP is connecting.
+    pub fn is_probing(&self) -> bool {
+        matches!(self.state, State::Probing { .. })
     }
 
     /// Whether FPDUs flow both ways, and it waits for nothing.
@@ -279,8 +294,8 @@ impl Endpoint {
     /// The state's place in [`Self::STATE_NAMES`].
     pub fn state_index(&self) -> usize {
         match self.state {
-            State::Connecting(_) | State::Probing => 0,
-            State::RequestSent { .. } => 1,
+            State::Connecting(_) | State::Probing { .. } => 0,
+            State::RequestSent { .. } | State::ProbeSent => 1,
             State::RequestWait { .. } => 2,
             State::RequestReceived(_) => 3,
             State::Loopback => 4,
@@ -303,7 +318,7 @@ impl Endpoint {
         // The time runs for a whole state, so a peer cannot stretch it by sending a byte now and then.
         if (discriminant(&self.state), self.phase()) != before {
             self.deadline = match self.state {
-                State::Connecting(_) | State::Loopback | State::Probing | State::Dead => Instant::NEVER,
+                State::Connecting(_) | State::Loopback | State::Probing { .. } | State::Dead => Instant::NEVER,
                 State::Streaming(Phase::Running) => Instant::NEVER,
                 State::RejectSent => now + REJECT_LINGER,
                 State::Lingering => now + DISCONNECT_LINGER,
@@ -351,7 +366,13 @@ impl Endpoint {
                 (RequestSent { ours, arrived: Vec::new() }, vec![Send(request)])
             }
             (Connecting(ours) | RequestSent { ours, .. }, On::Moved) => (Connecting(ours), vec![]),
-            (Probing, On::Connected) => (Dead, vec![Abort, Reached]),
+            (Probing { asks: true }, On::Connected) => {
+                let request = self.policy.request(&ConnParams::default(), self.peer_is_weft).to_bytes();
+                (ProbeSent, vec![Send(request)])
+            }
+            (Probing { asks: false }, On::Connected) | (ProbeSent, On::Bytes(_) | On::Timeout) => {
+                (Dead, vec![Abort, Reached])
+            }
             (Loopback, On::Connected) => {
                 let depths = Depths { ird: self.policy.read_depth, ord: self.policy.read_depth };
                 let policy = Policy { revision: 1, peer_to_peer: false, ..self.policy };
@@ -373,7 +394,7 @@ impl Endpoint {
                 (Connecting(ours), vec![Reconnect])
             }
             (state @ (RequestWait { .. } | RequestSent { .. } | RequestReceived(_)), On::Connected) => (state, vec![]),
-            (Connecting(_) | RequestSent { .. } | Loopback | Probing, _) => give_up(failure),
+            (Connecting(_) | RequestSent { .. } | Loopback | Probing { .. } | ProbeSent, _) => give_up(failure),
             (RequestWait { .. } | RequestReceived(_), _) => (Dead, vec![Abort]),
 
             (RejectSent, On::PeerClosed | On::Timeout) => (Closing { told: true }, vec![Close]),

@@ -189,3 +189,16 @@ fn a_probe_resets_the_connection_that_it_opens() {
     let mut probe = Endpoint::probe(POLICY);
     assert_eq!(probe.handle(Input::Connected, Instant(0)), Ok(vec![Action::Abort, Action::Reached]));
 }
+
+#[test]
+fn an_asking_probe_ends_with_the_answer_or_its_timeout() {
+    let probe = Endpoint::asking_probe(POLICY);
+    assert_eq!(outcome(&probe, &Input::Connected), "sent:w");
+
+    let sent = after(probe, &[Input::Connected]);
+    assert_eq!(sent.deadline(), Instant(0) + POLICY.timeout);
+    for input in [Input::Bytes(b"M"), Input::Timeout] {
+        assert_eq!(sent.clone().handle(input, Instant(0)), Ok(vec![Action::Abort, Action::Reached]));
+    }
+    assert_eq!(outcome(&sent, &Input::Failed(Failure::Reset)), "dead:-rt");
+}

@@ -43,8 +43,8 @@ impl Target {
 pub struct Config {
     /// Work for a peer that has not turned up yet waits at least this long.
     pub connect_timeout: Duration,
-    /// The link refuses a SYN for a process that has died, so one that stays silent is only stopped.
-    pub reports_peer_death: bool,
+    /// A probe is refused for a process that has died, and waits for one that is only stopped.
+    pub finds_stopped_peers: bool,
 }
 
 /// Work in a send queue that has no connection to go over.
@@ -139,7 +139,7 @@ pub enum Action<C> {
     Accept(C, Header),
     /// Reject a request, with this private data or none.
     Reject(C, Option<Header>),
-    /// Open a TCP connection and reset it as soon as it is open. Answer with [`Input::ProbeOpened`].
+    /// Open a TCP connection, and reset it as soon as the process has answered. Answer with [`Input::ProbeOpened`].
     Probe {
         /// Our own address.
         source: IpAddr,

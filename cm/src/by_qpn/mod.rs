@@ -189,7 +189,7 @@ impl<C: Copy + Eq> Connector<C> {
         qp.handle(Trigger::LastTry, &mut self.cx);
 
         // A probe that began only at the deadline would take a peer that resumes just after it for a running one.
-        if self.cx.config.reports_peer_death {
+        if self.cx.config.finds_stopped_peers {
             self.cx.processes.check_soon(qp.target.listener(), self.cx.now);
         }
     }
@@ -199,7 +199,7 @@ impl<C: Copy + Eq> Connector<C> {
         let Some(qp) = self.qps.get(&qpn) else { return };
         let cx = &mut self.cx;
 
-        if qp.expects_peer() && cx.config.reports_peer_death {
+        if qp.expects_peer() && cx.config.finds_stopped_peers {
             cx.processes.ask_if_stopped(qpn, qp.target.listener(), cx.now, &mut cx.actions);
         } else {
             self.fail(qpn);

@@ -1,7 +1,8 @@
 //! Finding out whether a peer's process is there, once for all the queue pairs that wait for it.
 //!
-//! A *probe* is a TCP connection to the process's listener, which is reset as soon as it opens. A refused probe alone
-//! shows nothing, since a process may not listen yet. It shows that the process has gone if it had answered before.
+//! A *probe* is a TCP connection to the process's listener, which is reset as soon as it is answered. A refused probe
+//! alone shows nothing, since a process may not listen yet. It shows that a process has gone if that had
+//! answered before.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::mem::take;
@@ -22,7 +23,7 @@ const MAX_UNANSWERED: usize = 64;
 const PROBES_PER_SECOND: u32 = 256;
 /// Most queue pairs connect within this time, and so never cost a probe or an announcement.
 pub const USUAL_SETUP: Duration = Duration::from_millis(10);
-/// A process on the local link that takes so long to answer a probe was stopped.
+/// A process that takes so long to answer a probe was stopped, if the link can tell.
 const STOPPED: Duration = Duration::from_secs(1);
 
 /// What a queue pair learns of its peer's process.
@@ -66,7 +67,7 @@ struct Process<C> {
 /// The peers' processes, by the address of their listener.
 pub struct Processes<C> {
     /// As in [`super::Config`].
-    reports_peer_death: bool,
+    finds_stopped_peers: bool,
     by_listener: HashMap<SocketAddr, Process<C>>,
     /// Single probes, outside the limit on retries.
     checks: Timers<SocketAddr>,
@@ -75,9 +76,9 @@ pub struct Processes<C> {
 }
 
 impl<C: Copy + Eq> Processes<C> {
-    pub fn new(reports_peer_death: bool) -> Self {
+    pub fn new(finds_stopped_peers: bool) -> Self {
         Self {
-            reports_peer_death,
+            finds_stopped_peers,
             by_listener: HashMap::default(),
             checks: Timers::new(),
             retries: Backoff::new(PROBES_PER_SECOND),
@@ -247,7 +248,8 @@ impl<C: Copy + Eq> Processes<C> {
         let Some(probe) = process.probe.take() else { return };
 
         let overdue = take(&mut process.overdue);
-        let was_stopped = self.reports_peer_death && now - probe.began >= STOPPED;
+        let is_host_silent = matches!(event, Event::Failed(Failure::TimedOut | Failure::Unreachable));
+        let was_stopped = self.finds_stopped_peers && !is_host_silent && now - probe.began >= STOPPED;
         if was_stopped {
             let all = process.unconfirmed.iter().chain(&process.confirmed);
             self.findings.extend(all.map(|&qpn| (qpn, Finding::Resumed)));

@@ -103,7 +103,7 @@ impl<C: Copy + Eq> Context<C> {
             now: Instant(0),
             actions: Vec::new(),
             held_requests: HashMap::default(),
-            processes: Processes::new(config.reports_peer_death),
+            processes: Processes::new(config.finds_stopped_peers),
             deadlines: Timers::new(),
             last_tries: Timers::new(),
             announcements: Timers::new(),

@@ -76,8 +76,8 @@ struct Rig {
 }
 
 impl Rig {
-    fn new(reports_peer_death: bool) -> Self {
-        let connector = Connector::new(Config { connect_timeout: Duration::from_secs(1), reports_peer_death });
+    fn new(finds_stopped_peers: bool) -> Self {
+        let connector = Connector::new(Config { connect_timeout: Duration::from_secs(1), finds_stopped_peers });
         Self { connector, now: Instant(0), connections: 0, connection: 0, probe: 0, held_requests_have_ended: false }
     }
 
@@ -450,6 +450,19 @@ fn on_the_local_link_work_outlasts_a_stopped_peer_but_not_a_running_one() {
     rig.probed(PASSIVE_PEER, established());
     assert_eq!(rig.wait(1990), [probe(PASSIVE_PEER)]);
     assert_eq!(rig.probed(PASSIVE_PEER, established()), [fail(PASSIVE_PEER)]);
+}
+
+#[test]
+fn a_silent_host_is_not_taken_for_a_stopped_process() {
+    for failure in [Failure::TimedOut, Failure::Unreachable] {
+        let mut rig = Rig::new(true).with_waiting(PASSIVE_PEER, established());
+        rig.post();
+        rig.wait(10);
+        rig.probed(PASSIVE_PEER, established());
+
+        assert_eq!(rig.wait(10_100), [probe(PASSIVE_PEER)]);
+        assert_eq!(rig.probed(PASSIVE_PEER, Event::Failed(failure)), [fail(PASSIVE_PEER)]);
+    }
 }
 
 #[test]

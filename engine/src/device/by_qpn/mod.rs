@@ -109,7 +109,7 @@ impl Device {
     fn connector<'a>(&self, control: &'a mut Control) -> &'a mut Connector<ConnectionId> {
         control.connector.get_or_insert_with(|| {
             let connect_timeout = self.settings.connect_timeout;
-            Connector::new(Config { connect_timeout, reports_peer_death: self.is_on_local_link() })
+            Connector::new(Config { connect_timeout, finds_stopped_peers: self.has_host_addresses() })
         })
     }
 
