@@ -203,11 +203,11 @@ static inline struct ibv_ah_attr own_path(struct ibv_context *context)
 	return path;
 }
 
-/* Connects a queue pair to one on this host by its number. */
-static inline void aim(struct ibv_qp *qp, uint32_t peer, uint8_t rnr_retry)
+/* Connects a queue pair by number to one at the end of a path. */
+static inline void aim_along(struct ibv_qp *qp, struct ibv_ah_attr path, uint32_t peer, uint8_t rnr_retry)
 {
 	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = ALL_RIGHTS,
-				   .path_mtu = IBV_MTU_1024, .dest_qp_num = peer, .ah_attr = own_path(qp->context),
+				   .path_mtu = IBV_MTU_1024, .dest_qp_num = peer, .ah_attr = path,
 				   .min_rnr_timer = 12, .max_dest_rd_atomic = 8, .max_rd_atomic = 8, .timeout = 14,
 				   .retry_cnt = 7, .rnr_retry = rnr_retry};
 	bool is_rc = qp->qp_type == IBV_QPT_RC;
@@ -219,6 +219,12 @@ static inline void aim(struct ibv_qp *qp, uint32_t peer, uint8_t rnr_retry)
 	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | responder));
 	attr.qp_state = IBV_QPS_RTS;
 	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN | requester));
+}
+
+/* Likewise to one on this host. */
+static inline void aim(struct ibv_qp *qp, uint32_t peer, uint8_t rnr_retry)
+{
+	aim_along(qp, own_path(qp->context), peer, rnr_retry);
 }
 
 static inline struct end lone_end(struct ibv_context *context, size_t size)

@@ -139,6 +139,68 @@ CASE(overrun)
 	await_event(end.id->channel, RDMA_CM_EVENT_DISCONNECTED);
 }
 
+/* Connects another two ends by number. What they must know of each other goes over `control`. */
+static struct end meet_by_number(struct end *control, size_t size)
+{
+	struct end end = lone_end(control->id->verbs, size);
+	struct {
+		union ibv_gid gid;
+		uint32_t qpn;
+		struct remote memory;
+	} *own = (void *)control->memory, *other = own + 1;
+	CHECK(!ibv_query_gid(control->id->verbs, 1, 0, &own->gid));
+	own->qpn = end.qp->qp_num;
+	own->memory = (struct remote){(uintptr_t)end.memory, end.mr->rkey};
+
+	post_receive(control, sizeof(*own), sizeof(*own));
+	perform(control, IBV_WR_SEND, 0, sizeof(*own));
+	complete(control, IBV_WC_SUCCESS);
+
+	end.peer = other->memory;
+	aim_along(end.qp, (struct ibv_ah_attr){.port_num = 1, .is_global = 1, .grh.dgid = other->gid}, other->qpn, 7);
+	return end;
+}
+
+/* Of three Writes the second is refused: at its start for a wrong key, or else at its last byte. */
+static void send_refused_write(struct end *end, size_t len, size_t size, bool has_wrong_key)
+{
+	memset(end->memory, 0xff, len);
+	struct ibv_sge sge = piece(end, 0, len);
+	post(end, IBV_WR_RDMA_WRITE, 0, 8);
+	post_request(end, (struct ibv_send_wr){.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE,
+					       .wr.rdma = {end->peer.address + size - len + !has_wrong_key,
+							   end->peer.key ^ has_wrong_key}});
+	post(end, IBV_WR_RDMA_WRITE, 8, 8);
+
+	complete(end, IBV_WC_SUCCESS);
+	complete(end, IBV_WC_REM_ACCESS_ERR);
+	complete(end, IBV_WC_WR_FLUSH_ERR);
+}
+
+/* Each combination of the five choices. */
+CASE(refused_writes)
+{
+	const size_t large = 1 << 22, size = large + 4096;
+	struct end control = meet(4096);
+	for (unsigned choices = 0; choices < 32; choices++) {
+		bool is_by_number = choices & 1, is_sender = is_server == !(choices & 2), is_large = choices & 4;
+		bool has_wrong_key = choices & 8, receiver_polls = choices & 16;
+		struct end end = is_by_number ? meet_by_number(&control, size) : meet(size);
+
+		if (is_sender) {
+			send_refused_write(&end, is_large ? large : 8, size, has_wrong_key);
+			nod(&control);
+			continue;
+		}
+		if (!receiver_polls)
+			await_async_event(end.qp->context, IBV_EVENT_QP_ACCESS_ERR);
+		await_nod(&control);
+		if (receiver_polls)
+			await_async_event(end.qp->context, IBV_EVENT_QP_ACCESS_ERR);
+		CHECK(end.memory[7] && !end.memory[8] && !end.memory[size - 1]);
+	}
+}
+
 CASE(rejection)
 {
 	uint8_t reason[255];
