@@ -183,6 +183,29 @@ CASE(backlog)
 		await_event(clients[i]->channel, RDMA_CM_EVENT_ESTABLISHED);
 }
 
+/* Listens until it is killed, and aims a queue pair so that it is called by number too. */
+static struct rdma_cm_id *listen_for_flood(void)
+{
+	struct rdma_cm_id *listener = listen_on("7001", 0);
+	printf("slot %u is ready\n", working_end().qp->qp_num >> 14);
+	return listener;
+}
+
+CASE(rejects_all)
+{
+	for (struct rdma_cm_id *listener = listen_for_flood();;) {
+		struct rdma_cm_id *id = take_request(listener);
+		CHECK(!rdma_reject(id, NULL, 0) && !rdma_destroy_id(id));
+		CHECK(!close(open("/dev/null", O_RDONLY)));
+	}
+}
+
+CASE(never_looks)
+{
+	listen_for_flood();
+	pause();
+}
+
 CASE(unread_requests)
 {
 	struct rdma_cm_id *listener = listen_on("7001", 0), *read_client = connect_to("7001"), *server = take_request(listener);

@@ -1,4 +1,4 @@
-/* Peers on the local link that stop or die. Each case forks its own. */
+/* Peers on this host that stop or die. Each case forks its own. */
 #include "common.h"
 
 static pid_t peer;
@@ -12,6 +12,10 @@ static struct end fork_and_exchange(void)
 	CHECK(!socketpair(AF_UNIX, SOCK_STREAM, 0, ends) && (peer = fork()) >= 0);
 	channel = ends[!peer];
 	close(ends[!!peer]);
+
+	/* On a network, a process listens for peers only once one of its queue pairs has been aimed. */
+	if (!peer && getenv("PEER_LISTENS"))
+		working_end();
 
 	struct end end = lone_end(open_weft(), 4096);
 	struct {

@@ -87,7 +87,9 @@ fn a_peer_that_is_only_stopped_never_times_out() {
         impatient.case("peers", "stopped_while_connected").succeed();
 
         // Which of the two calls is a matter of chance, so several pairs try.
-        let pairs: Vec<_> = (0..8).map(|_| impatient.case("peers", "stopped_before_connecting")).collect();
+        let on_kernel = Host::new("--link kernel");
+        let hosts = [&impatient; 8].into_iter().chain([&on_kernel; 4]);
+        let pairs: Vec<_> = hosts.map(|host| host.case("peers", "stopped_before_connecting")).collect();
         pairs.into_iter().for_each(|pair| drop(pair.succeed()));
     });
 }
@@ -105,7 +107,9 @@ fn a_queue_pair_outlives_its_peers_process() {
 fn work_for_a_peer_that_went_before_connecting_fails_in_its_time() {
     isolated(|| {
         for case in ["killed_before_connecting", "destroyed_before_connecting"] {
+            let on_kernel = Host::new("--link kernel").under("env PEER_LISTENS=1").case("peers", case);
             Host::default().case("peers", case).succeed();
+            on_kernel.succeed();
         }
     });
 }

@@ -48,7 +48,7 @@ fn data_arrives_intact_and_a_refused_write_fails_at_its_sender() {
         for case in ["sizes", "lists_and_flags", "threads", "passive_target"] {
             pair.program("transfers", case);
         }
-        pair.program("transfers", "overrun").expect("remote access error");
+        pair.program("transfers", "refused_writes");
         pair.program("transfers", "rejection").expect("Connection refused, reason intact");
         pair.program("rings", "waiting_send_holds_up_no_other");
 
@@ -147,6 +147,33 @@ fn garbage_and_stalled_handshakes_take_few_descriptors_and_keep_no_client_out() 
 
         pair.client.run(&format!("rping -c -a {A} -C 10 -V -v")).expect("rdma-ping-9");
         server.succeed();
+    });
+}
+
+#[test]
+fn a_flood_of_requests_takes_a_quarter_of_the_descriptors_whether_or_not_they_are_answered() {
+    isolated(|| {
+        let host = Host::new("--link kernel --connect-timeout 100ms").under("prlimit --nofile=128");
+        for (case, is_by_number) in [("rejects_all", false), ("never_looks", false), ("never_looks", true)] {
+            let mut server = host.case("connections", case);
+            server.wait_for_text("is ready");
+            let slot: u16 =
+                server.text().split(" is ready").next().unwrap().rsplit(' ').next().unwrap().parse().unwrap();
+            let port = if is_by_number { 20480 + slot } else { 7001 };
+            let before = descriptors(server.pid());
+
+            let connect = |_| {
+                let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+                stream.write_all(REQUEST).unwrap();
+                stream
+            };
+            let _flood: Vec<_> = (0..120).map(connect).collect();
+            wait_until("some have given way", || {
+                assert!(descriptors(server.pid()) < before + 128 / 2);
+                stat(server.pid())["engines"][0]["drops"]["no_memory"].as_u64().unwrap() >= 32
+            });
+            assert!(server.is_running() && !server.text().contains("wait to be accepted"));
+        }
     });
 }
 

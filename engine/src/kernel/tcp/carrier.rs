@@ -164,13 +164,15 @@ impl IwarpCarrier for Stack {
         Stack::connect(self, args, endpoint, Some(qp))
     }
 
+    /// The kernel answers a SYN for a process that is stopped, so only a request tells that from one that runs.
     fn probe(&mut self, args: ConnectArgs, policy: Policy) -> Result<ConnectionId> {
-        Stack::connect(self, args, Endpoint::probe(policy), None)
+        Stack::connect(self, args, Endpoint::asking_probe(policy), None)
     }
 
     fn control(&mut self, id: ConnectionId, op: Op) -> Result<()> {
         self.find(id).ok_or(Error(libc::ECONNRESET))?;
         self.with_iwarp(id.index, |iwarp| iwarp.control(op))?;
+        self.update_unattached(id.index);
         self.report_queued_requests();
         Ok(())
     }

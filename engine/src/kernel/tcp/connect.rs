@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
@@ -12,7 +13,7 @@ use weft_os::lock;
 
 use super::options;
 use super::poller::Token;
-use super::stack::Stack;
+use super::stack::{Session, Stack};
 use super::stream::{State, Stream, failure_of};
 use crate::carrier::ConnectArgs;
 use crate::error::{Error, Result};
@@ -20,9 +21,14 @@ use crate::events::ConnectionId;
 use crate::kernel::host;
 use crate::qp::Qp;
 
+/// The most that a probe waits for TCP's handshake. Work for a silent host fails only once its probe has.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+
 impl Stack {
     /// Opens a connection. Only a probe has no queue pair.
     pub fn connect(&mut self, args: ConnectArgs, endpoint: Endpoint, qp: Option<Arc<Qp>>) -> Result<ConnectionId> {
+        self.make_room_to_connect();
+
         let stream = Stream::new(Tuple::new(args.local, args.remote), args.tos, self.now);
         let id = self.insert(stream, endpoint, args.lease).ok_or(Error(libc::ENOMEM))?;
         self.dial(id.index).inspect_err(|_| self.remove(id.index))?;
@@ -35,7 +41,7 @@ impl Stack {
     /// Gives a stream its socket, and sends the SYN. Only what this host lacks is an error. The endpoint hears of any
     /// other failure by a timer, and so never within the program's own call to connect.
     pub fn dial(&mut self, index: usize) -> Result<(), Errno> {
-        let stream = &mut self.sessions[index].stream;
+        let Session { stream, iwarp, .. } = &mut *self.sessions[index];
         let (local, remote) = stream.tuple.ends();
         stream.tries = stream.tries.saturating_add(1);
 
@@ -54,7 +60,10 @@ impl Stack {
         stream.interest = EventFlags::OUT;
         self.poller.add(&socket, Token::Session(index), stream.interest)?;
         stream.socket = Some(socket);
-        stream.state = State::Connecting(self.now + self.cx.settings.connect_timeout);
+
+        let timeout = self.cx.settings.connect_timeout;
+        let timeout = if iwarp.endpoint.is_probing() { timeout.min(PROBE_TIMEOUT) } else { timeout };
+        stream.state = State::Connecting(self.now + timeout);
         Ok(())
     }
 

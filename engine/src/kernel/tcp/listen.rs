@@ -1,4 +1,4 @@
-//! Listening sockets, and the limit on the connections that they have accepted and no program has heard of.
+//! Listening sockets, and taking connections from them while there is room.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -7,8 +7,7 @@ use std::time::Duration;
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::{self, SocketAddrAny, SocketFlags};
-use rustix::process::{Resource, getrlimit};
-use weft_cm::{Endpoint, Failure, Scope, SynAction};
+use weft_cm::{Endpoint, Scope, SynAction};
 use weft_net::{Dropped, Tuple};
 use weft_os::{Instant, PrivateFd, lock};
 
@@ -16,13 +15,6 @@ use super::options;
 use super::poller::{BATCH, Token};
 use super::stack::{ListeningSocket, Stack};
 use super::stream::{State, Stream};
-
-/// The most half-open connections on an engine. Together the engines' also take at most a quarter of the descriptors.
-const MAX_HALF_OPEN: usize = 4096;
-
-/// At that limit the oldest gives way to a new one, once it has had this long to send its request. If it has sent that and
-/// waits for a slot in the backlog, it has `connect_timeout`.
-const TIME_FOR_REQUEST: Duration = Duration::from_millis(500);
 
 /// While there is no room, new connections wait in the kernel, and are looked at this often.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
@@ -64,23 +56,37 @@ impl Stack {
         self.listening.drain().for_each(|listening| self.poller.remove(&listening.socket));
     }
 
-    /// Takes some of the connections that wait at a listening socket.
+    /// Takes some of the connections that wait at a listening socket, which the poller has found ready. At `limit`
+    /// unattached connections, each takes the place of one whose time is over.
     #[cold]
-    pub fn accept(&mut self, listening: usize) {
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) as usize;
-        let limit = (descriptors / 4 / self.cx.settings.cores.len().max(1)).clamp(1, MAX_HALF_OPEN);
+    pub fn accept(&mut self, listening: usize, limit: usize) {
+        for round in 0..BATCH {
+            let Some(ListeningSocket { socket, port, .. }) = self.listening.get(listening) else { return };
 
-        for _ in 0..BATCH {
-            if !self.make_room(limit) {
-                return self.pause_accepting();
+            // Every port may have one, so that a flood at another does not shut it out.
+            let is_full = self.unattached.len() >= limit && self.unattached.has_port(*port);
+            let overdue = self.unattached.any_overdue(self.now);
+            if is_full && overdue.is_none() {
+                return self.pause_accepting(listening);
             }
 
-            let Some(ListeningSocket { socket, .. }) = self.listening.get(listening) else { return };
             match net::acceptfrom_with(socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
-                Ok((socket, remote)) => self.admit(socket.into(), remote),
+                Ok((socket, remote)) => {
+                    if let Some(index) = overdue.filter(|_| is_full) {
+                        self.evict(index);
+                    }
+                    if let (Some(local), Some(remote)) = (canonical(net::getsockname(&socket).ok()), canonical(remote))
+                    {
+                        self.admit(socket.into(), local, remote);
+                    }
+                }
                 Err(Errno::AGAIN) => return,
                 Err(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM)) => {
-                    return self.handle_shortage(errno);
+                    // Linux says this even if nobody waits. If somebody does, the poller reports the socket again.
+                    if round == 0 {
+                        self.handle_shortage(listening, errno);
+                    }
+                    return;
                 }
                 // That connection has failed already.
                 Err(_) => {}
@@ -88,55 +94,30 @@ impl Stack {
         }
     }
 
-    /// Returns whether there are fewer than `limit` half-open connections, or one of them has given way.
-    fn make_room(&mut self, limit: usize) -> bool {
-        let Some(oldest) = self.iwarp.listeners.half_open_to_evict(limit) else { return true };
-        let session = &self.sessions[oldest.index];
-        let has_asked = session.iwarp.endpoint.request().is_some();
-        let allowed = if has_asked { self.cx.settings.connect_timeout } else { TIME_FOR_REQUEST };
-        if self.now - session.stream.opened_at < allowed {
-            return false;
-        }
-
-        self.counters.drops[Dropped::NoMemory as usize] += 1;
-        self.iwarp.listeners.remove_half_open(oldest);
-        self.fail(oldest.index, Failure::TimedOut);
-        true
-    }
-
-    fn handle_shortage(&mut self, errno: Errno) {
+    fn handle_shortage(&mut self, listening: usize, errno: Errno) {
         if !std::mem::replace(&mut self.has_reported_shortage, true) {
             tracing::error!("connections wait to be accepted: {}", weft_os::with_limit(&errno.into()));
         }
-        self.make_room(1);
-        self.pause_accepting();
+        if let Some(index) = self.unattached.any_overdue(self.now) {
+            self.evict(index);
+        }
+        self.pause_accepting(listening);
     }
 
-    fn pause_accepting(&mut self) {
-        self.accept_timer = self.now + ACCEPT_PAUSE;
-        self.watch_listeners(EventFlags::empty());
+    fn pause_accepting(&mut self, listening: usize) {
+        self.accept_timer = self.accept_timer.min(self.now + ACCEPT_PAUSE);
+        self.poller.modify(&self.listening[listening].socket, Token::Listener(listening), EventFlags::empty());
     }
 
     pub fn resume_accepting(&mut self) {
         self.accept_timer = Instant::NEVER;
-        self.watch_listeners(EventFlags::IN);
-    }
-
-    fn watch_listeners(&self, interest: EventFlags) {
         for (index, listening) in &self.listening {
-            self.poller.modify(&listening.socket, Token::Listener(index), interest);
+            self.poller.modify(&listening.socket, Token::Listener(index), EventFlags::IN);
         }
     }
 
     /// Makes a half-open session.
-    fn admit(&mut self, socket: PrivateFd, remote: Option<SocketAddrAny>) {
-        let canonical = |end: Option<SocketAddrAny>| {
-            let end = SocketAddr::try_from(end?).ok()?;
-            Some(SocketAddr::new(end.ip().to_canonical(), end.port()))
-        };
-        let (Some(local), Some(remote)) = (canonical(net::getsockname(&socket).ok()), canonical(remote)) else {
-            return;
-        };
+    pub fn admit(&mut self, socket: PrivateFd, local: SocketAddr, remote: SocketAddr) {
         let SynAction::Accept(listener) = self.iwarp.listeners.handle_syn(local, self.now) else {
             return self.turn_away(&socket, Dropped::NoConnection);
         };
@@ -155,7 +136,7 @@ impl Stack {
         stream.socket = Some(Arc::new(socket));
         stream.interest = EventFlags::IN;
         stream.state = State::Open;
-        self.iwarp.listeners.add_half_open(id);
+        self.update_unattached(id.index);
         self.with_iwarp(id.index, |iwarp| iwarp.handle_connected());
     }
 
@@ -170,4 +151,10 @@ impl Stack {
             self.with_iwarp(id.index, |iwarp| iwarp.report_request());
         }
     }
+}
+
+/// An end of a connection, with IPv4's own address in place of one that an IPv6 socket has mapped.
+fn canonical(end: Option<SocketAddrAny>) -> Option<SocketAddr> {
+    let end = SocketAddr::try_from(end?).ok()?;
+    Some(SocketAddr::new(end.ip().to_canonical(), end.port()))
 }

@@ -2,7 +2,7 @@
 //!
 //! A turn sends the acknowledgements that have waited, lets `receive` read the sockets that are ready, runs the `timers`,
 //! and lets `transmit` serve every session that something has happened to. `ports`, `listen` and `connect` set
-//! sessions up.
+//! sessions up, and `evict` limits those that no program has taken.
 //!
 //! The kernel acknowledges bytes that the program has yet to place, or will refuse. So two weft peers wrap their FPDUs in
 //! a `record`, which says what has been delivered. Any other peer gets plain iWARP.
@@ -11,6 +11,7 @@
 
 mod carrier;
 mod connect;
+mod evict;
 mod listen;
 mod options;
 mod outbox;
@@ -22,7 +23,10 @@ mod record;
 mod socket;
 mod stack;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod timers;
 mod transmit;
+mod unattached;
 
 pub(super) use carrier::open;

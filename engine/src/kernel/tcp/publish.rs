@@ -24,7 +24,7 @@ impl Stack {
     #[inline]
     pub fn note_change(&mut self, index: usize) {
         if !std::mem::replace(&mut self.sessions[index].is_unpublished, true) {
-            self.unpublished.push_back(index);
+            self.unpublished.push(index);
         }
     }
 
@@ -36,9 +36,9 @@ impl Stack {
         // Entries of sessions that have gone cost nothing, and do not count.
         let mut published = 0;
         while published < BATCH
-            && let Some(index) = self.unpublished.pop_front()
+            && let Some(index) = self.unpublished.pop()
         {
-            let Some(session) = self.sessions.get_mut(index).filter(|session| session.is_unpublished) else { continue };
+            let Some(session) = self.sessions.get_mut(index) else { continue };
             session.is_unpublished = false;
             published += 1;
 

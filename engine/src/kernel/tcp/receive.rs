@@ -23,7 +23,7 @@ impl Stack {
         let events = self.poller.poll(&mut events);
         for &event in events {
             match Token::of(event) {
-                Token::Listener(index) => self.accept(index),
+                Token::Listener(index) => self.accept(index, self.unattached_limit()),
                 Token::Session(index) => self.handle_ready(index, event.flags),
             }
         }
@@ -125,7 +125,7 @@ impl Stack {
     fn take_startup_header(&mut self, index: usize, header: &[u8; mpa::HEADER_SIZE]) {
         let Session { stream, iwarp, .. } = &mut *self.sessions[index];
         let (_, kind) = stream.startup_kinds();
-        stream.is_weft = self.cx.settings.extensions && kind.names_records(header);
+        stream.is_weft = stream.wants_records && kind.names_records(header);
         iwarp.endpoint.set_peer_is_weft(stream.is_weft);
         stream.expect_body(mpa::frame_size(header) - mpa::HEADER_SIZE);
     }

@@ -62,7 +62,7 @@ impl Socket for KernelSocket<'_> {
         stream.unsent = bytes.into();
 
         let (kind, _) = stream.startup_kinds();
-        let names_records = if kind == mpa::Kind::Request { self.settings.extensions } else { stream.is_weft };
+        let names_records = if kind == mpa::Kind::Request { stream.wants_records } else { stream.is_weft };
         if names_records {
             kind.name_records(&mut stream.unsent);
         }

@@ -15,12 +15,13 @@ use super::poller::Poller;
 use super::ports::Ports;
 use super::socket::KernelSocket;
 use super::stream::{State, Stream};
+use super::unattached::Unattached;
 use crate::carrier::Cx;
 use crate::deferred::Lease;
 use crate::events::ConnectionId;
 use crate::iwarp::{self, FollowUp, Handler};
 use crate::limits::has_memory_for_one_more;
-use crate::stats::MAX_SESSIONS;
+use crate::stats::{MAX_SESSIONS, Unpublished};
 use crate::timer_queue::TimerQueue;
 
 /// The most that one read takes.
@@ -55,6 +56,7 @@ pub(super) struct Stack {
     pub iwarp: iwarp::Shared,
 
     pub listening: Slab<ListeningSocket>,
+    pub unattached: Unattached,
     /// When to accept again, after there was no room for another connection.
     pub accept_timer: Instant,
     pub has_reported_shortage: bool,
@@ -68,7 +70,7 @@ pub(super) struct Stack {
     /// Those whose acknowledgement waits one turn for data to piggyback on.
     pub delayed_acks: Vec<usize>,
     /// Those that have changed since `weft stat` last saw them.
-    pub unpublished: VecDeque<usize>,
+    pub unpublished: Unpublished,
     pub timers: TimerQueue,
 
     pub inbox: Box<[u8]>,
@@ -99,13 +101,14 @@ impl Stack {
             sessions: Slab::new(),
             iwarp: iwarp::Shared::new(&cx.settings),
             listening: Slab::new(),
+            unattached: Unattached::default(),
             accept_timer: Instant::NEVER,
             has_reported_shortage: false,
             standby_timer: Instant::NEVER,
             gives_up_at: None,
             ready: VecDeque::new(),
             delayed_acks: Vec::new(),
-            unpublished: VecDeque::new(),
+            unpublished: Unpublished::default(),
             timers: TimerQueue::default(),
             inbox: vec![0; INBOX_SIZE].into(),
             outbox: Outbox::new(),
@@ -115,11 +118,14 @@ impl Stack {
     }
 
     /// Adds a session. `None` if there is no room.
-    pub fn insert(&mut self, stream: Stream, endpoint: Endpoint, lease: Arc<Lease>) -> Option<ConnectionId> {
+    pub fn insert(&mut self, mut stream: Stream, endpoint: Endpoint, lease: Arc<Lease>) -> Option<ConnectionId> {
         let index = self.sessions.vacant_key();
         if index >= MAX_SESSIONS || !has_memory_for_one_more(&self.sessions) {
             return None;
         }
+
+        // Connecting by number is itself an extension, and needs the others.
+        stream.wants_records = self.cx.settings.extensions || endpoint.is_by_qpn();
 
         let id = ConnectionId::new(self.cx.index, index);
         let iwarp = iwarp::Connection::new(id, endpoint, lease);
@@ -184,7 +190,8 @@ impl Stack {
     pub fn restart_stream(&mut self, index: usize, at: Instant) {
         self.close_socket(index, true);
         let stream = &mut self.sessions[index].stream;
-        *stream = Stream { tries: stream.tries, ..Stream::new(stream.tuple, stream.tos, at) };
+        let Stream { tuple, tos, tries, wants_records, .. } = *stream;
+        *stream = Stream { tries, wants_records, ..Stream::new(tuple, tos, at) };
         self.schedule(index);
     }
 
@@ -201,6 +208,7 @@ impl Stack {
     pub fn remove(&mut self, index: usize) {
         let session = self.sessions.remove(index);
         self.timers.cancel(session.timer, index);
+        self.unattached.remove(index);
         self.iwarp.listeners.remove_half_open(session.iwarp.id);
         if let Some(stats) = &self.cx.stats {
             stats.erase(index);

@@ -53,9 +53,10 @@ pub(super) struct Stream {
     pub tuple: Tuple,
     pub tos: u8,
     pub state: State,
-    pub opened_at: Instant,
     /// How often it has tried to connect. That is 0 for one that was accepted.
     pub tries: u8,
+    /// This end offers or accepts records.
+    pub wants_records: bool,
     /// Both ends have agreed to records.
     pub is_weft: bool,
     /// What the poller watches it for.
@@ -105,8 +106,8 @@ impl Stream {
             tuple,
             tos,
             state: State::Waiting(now),
-            opened_at: now,
             tries: 0,
+            wants_records: false,
             is_weft: false,
             interest: EventFlags::empty(),
             sent: 0,
@@ -132,9 +133,14 @@ impl Stream {
         }
     }
 
+    /// Whether it was accepted.
+    pub fn is_passive(&self) -> bool {
+        self.tries == 0
+    }
+
     /// The startup frame that this end sends, and the one that it receives.
     pub fn startup_kinds(&self) -> (mpa::Kind, mpa::Kind) {
-        if self.tries > 0 { (mpa::Kind::Request, mpa::Kind::Reply) } else { (mpa::Kind::Reply, mpa::Kind::Request) }
+        if self.is_passive() { (mpa::Kind::Reply, mpa::Kind::Request) } else { (mpa::Kind::Request, mpa::Kind::Reply) }
     }
 
     /// Notes how much of the startup frame or of a record has yet to come.

@@ -85,6 +85,9 @@ impl Stack {
         if wants_more && self.sessions[index].stream.is_writable() {
             self.schedule(index);
         }
+        if !self.sessions[index].iwarp.is_open() {
+            self.update_unattached(index);
+        }
         self.arm_timer(index);
         self.note_change(index);
     }

@@ -1,0 +1,71 @@
+//! The limit on connections that have no queue pair, which leaves the program its descriptors whatever peers do.
+
+use std::time::Duration;
+
+use rustix::process::{Resource, getrlimit};
+use weft_cm::Failure;
+use weft_net::Dropped;
+
+use super::stack::{Session, Stack};
+use super::unattached::Awaits;
+
+/// The most on an engine. Together the engines' also take at most a quarter of the descriptors.
+const MAX_UNATTACHED: usize = 4096;
+
+/// How long a peer has to send its request, or to close, before its connection may give way to a new one.
+const TIME_FOR_PEER: Duration = Duration::from_millis(500);
+
+impl Stack {
+    /// How many this engine may have. The program may change its `RLIMIT_NOFILE` at any time.
+    pub fn unattached_limit(&self) -> usize {
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) as usize;
+        let engines = self.cx.settings.cores.len().max(1);
+        (descriptors / 4 / engines).clamp(1, MAX_UNATTACHED)
+    }
+
+    /// Notes whether a session counts towards the limit now, and from when it may give way.
+    #[cold]
+    pub fn update_unattached(&mut self, index: usize) {
+        let session = &self.sessions[index];
+        let Some(awaits) = awaited_by(session) else { return self.unattached.remove(index) };
+
+        // A queue pair that connects by number asks again after a reset. A client of rdma_cm would fail.
+        let is_costly_to_lose = awaits == Awaits::Answer && !session.iwarp.endpoint.is_by_qpn();
+        let allowed = if is_costly_to_lose { self.cx.settings.connect_timeout } else { TIME_FOR_PEER };
+        let (local, _) = session.stream.tuple.ends();
+        self.unattached.insert(index, local.port(), awaits, self.now + allowed);
+    }
+
+    /// At the limit, an outgoing connection takes the place of one whose peer does not close. It never waits for room.
+    pub fn make_room_to_connect(&mut self) {
+        if let Some(index) = self.unattached.overdue(Awaits::Close, self.now)
+            && self.unattached.len() >= self.unattached_limit()
+        {
+            self.evict(index);
+        }
+    }
+
+    /// Takes a session's descriptor for another.
+    pub fn evict(&mut self, index: usize) {
+        self.counters.drops[Dropped::NoMemory as usize] += 1;
+        self.unattached.remove(index);
+
+        // Behind a FIN, the kernel goes on to deliver the reject or the Terminate. A reset would discard that.
+        let resets = !self.sessions[index].stream.has_sent_fin;
+        self.close_socket(index, resets);
+        self.fail(index, Failure::TimedOut);
+    }
+}
+
+/// `None` for one that has a queue pair or no descriptor, and for a probe.
+fn awaited_by(Session { stream, iwarp, .. }: &Session) -> Option<Awaits> {
+    if stream.socket.is_none() || iwarp.qp().is_some() {
+        None
+    } else if iwarp.endpoint.is_closing() {
+        Some(Awaits::Close)
+    } else if iwarp.endpoint.request().is_some() {
+        Some(Awaits::Answer)
+    } else {
+        stream.is_passive().then_some(Awaits::Request)
+    }
+}
