@@ -44,14 +44,15 @@ impl SummaryFlags {
         };
 
         let mut report = if self.summary { render(&summary) } else { String::new() };
-        let lacks_traffic = self.require_traffic && !has_traffic(&summary);
+        // A program that has failed gives its own reason, and advice on transports would lead away from that.
+        let lacks_traffic = self.require_traffic && status.success() && !has_traffic(&summary);
         if lacks_traffic {
             report += &explain_silence(&summary, settings);
         }
         // A closed stderr must not change the exit status.
         let _ = io::stderr().write_all(report.as_bytes());
 
-        Ok(Ok(if lacks_traffic && status.success() { NO_TRAFFIC.into() } else { supervise::end_like(status) }))
+        Ok(Ok(if lacks_traffic { NO_TRAFFIC.into() } else { supervise::end_like(status) }))
     }
 }
 

@@ -97,7 +97,8 @@ fn a_nested_run_counts_in_both_and_a_concurrent_one_in_neither() {
 fn the_programs_own_failure_wins() {
     isolated(|| {
         let host = Host::new("--require-traffic");
-        assert_eq!(host.spawn("sh -c 'exit 7'").finish().status.code(), Some(7));
+        let failed = host.spawn("sh -c 'echo its own reason; exit 7'").fail();
+        assert_eq!(failed.expect_one_line("its own reason").status.code(), Some(7));
         assert_eq!(host.spawn("no-such-program").fail().expect_one_line("cannot run").status.code(), Some(127));
         for (name, signal) in [("SEGV", Signal::SEGV), ("PIPE", Signal::PIPE), ("KILL", Signal::KILL)] {
             let output = host.spawn(&format!("sh -c 'kill -{name} $$'")).finish();
