@@ -36,6 +36,10 @@ Examples:
     weft run -- ib_write_bw &
     weft run -- ib_write_bw 127.0.0.1
 
+  Two hosts or containers, on the kernel's sockets:
+    weft run --link kernel -- ib_write_bw -R             # on 10.0.0.1
+    weft run --link kernel -- ib_write_bw -R 10.0.0.1    # on the other
+
   A program that owns a NIC:
     weft run --link 0000:03:00.4 --addr 10.0.0.1/24 -- rping -s";
 

@@ -27,6 +27,10 @@ Examples:
   In CI, failing if the tests fall back to TCP:
     weft run --transport roce --summary --require-traffic -- make check
 
+  Between hosts or containers, on the kernel's sockets:
+    weft run --link kernel -- ib_write_bw -R             # on 10.0.0.1
+    weft run --link kernel -- ib_write_bw -R 10.0.0.1    # on the other
+
   Over a DPDK memif pair:
     weft run --link net_memif0,role=server,socket=/tmp/m --addr 10.0.0.1/24 -- rping -s -C 3 &
     weft run --link net_memif0,role=client,socket=/tmp/m --addr 10.0.0.2/24 -- rping -c -a 10.0.0.1 -C 3 -v
