@@ -33,6 +33,8 @@ pub(super) struct Session {
     pub iwarp: iwarp::Connection,
     /// Its entry among the timers.
     pub timer: Instant,
+    /// That entry may still be the limit on its startup.
+    pub is_starting: bool,
     /// Whether it is in [`Stack::ready`].
     pub is_ready: bool,
     /// Whether it is in [`Stack::unpublished`].
@@ -129,7 +131,8 @@ impl Stack {
 
         let id = ConnectionId::new(self.cx.index, index);
         let iwarp = iwarp::Connection::new(id, endpoint, lease);
-        let session = Session { stream, iwarp, timer: Instant::NEVER, is_ready: false, is_unpublished: false };
+        let session =
+            Session { stream, iwarp, timer: Instant::NEVER, is_starting: true, is_ready: false, is_unpublished: false };
         self.sessions.insert(Box::new(session));
         Some(id)
     }

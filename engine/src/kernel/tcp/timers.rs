@@ -20,6 +20,11 @@ impl Stack {
         if deadline < session.timer {
             self.timers.bring_forward(index, session.timer, deadline);
             session.timer = deadline;
+        } else if session.is_starting && deadline == Instant::NEVER && session.iwarp.is_open() {
+            // Left to expire, the startup's timers would wake an idle process once for each connection.
+            self.timers.cancel(session.timer, index);
+            session.timer = Instant::NEVER;
+            session.is_starting = false;
         }
     }
 
