@@ -9,8 +9,9 @@ use weft_link::dpdk::pci::Function;
 use weft_link::dpdk::{Device, Level, Log, Memory, huge_pages};
 use weft_os::{explain_limit, lock};
 
-/// Complaints about the files and sockets that DPDK's secondary processes would use. weft has none.
-const HARMLESS: [&str; 3] = ["mp action callback", "Error creating '", "runtime directory"];
+/// Words of complaints that never explain a failure. The first three are about what DPDK's secondary processes would use,
+/// and weft has none. The last comes for each size of huge page that is not reserved, and so on nearly every host.
+const HARMLESS: [&str; 4] = ["mp action callback", "Error creating '", "runtime directory", "kB hugepages reported"];
 
 static LOG: OnceLock<Log> = OnceLock::new();
 /// The first lines that DPDK has printed since [`recent_output`] last took them.
@@ -174,4 +175,18 @@ pub fn pci_driver((vendor, device): (u16, u16)) -> Option<&'static str> {
 pub fn version() -> String {
     // SAFETY: it returns a constant string.
     unsafe { CStr::from_ptr(dpdk_sys::rte_version()) }.to_string_lossy().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_of_huge_page_that_is_not_reserved_is_not_given_as_the_cause_of_a_failure() {
+        let cause = "EAL: Requested device 0000:03:00.4 cannot be used";
+        let output = format!("EAL: No free 1048576 kB hugepages reported on node 0\n{cause}\n");
+        // SAFETY: the text has that length.
+        unsafe { on_output(output.as_ptr().cast(), output.len()) };
+        assert_eq!(recent_output(), cause);
+    }
 }

@@ -188,11 +188,26 @@ impl Opening {
             if !self.device.is_pci() {
                 self.check("cannot open", rte_dev_probe(text(self.device.to_string()).as_ptr()))?;
             }
-            let port = weft_port_find(text(self.device.name.clone()).as_ptr(), self.nth);
-            self.check("there is no such port on", port.min(0))?;
+
+            let name = text(self.device.name.clone());
+            let ports = (0..).take_while(|&nth| weft_port_find(name.as_ptr(), nth) >= 0).count();
+            let port = weft_port_find(name.as_ptr(), self.nth);
+            if port < 0 && ports > 0 {
+                return Err(self.no_such_port(ports));
+            }
+            self.check("the driver cannot start", port.min(0))?;
             self.check("cannot query", weft_port_describe(port as u16, &raw mut capabilities))?;
             Ok((port as u16, capabilities))
         }
+    }
+
+    /// The error for a `port=` that is none of the function's `ports`.
+    fn no_such_port(&self, ports: usize) -> OpenError {
+        let cure = match ports {
+            1 => "it has only one, so leave `port=` out of --link".into(),
+            _ => format!("give `port=` a number from 0 to {}", ports - 1),
+        };
+        OpenError { errno: libc::ENODEV, message: format!("there is no such port on {}; {cure}", self.device.name) }
     }
 
     /// The socket of a kernel interface's only queue.

@@ -259,6 +259,15 @@ fn qlogic_is_not_started_with_firmware_that_cannot_serve() {
 }
 
 #[test]
+fn a_port_that_the_card_lacks_is_refused_with_the_cure() {
+    isolated(|| {
+        let card = Cards::new(Model::Chelsio).server;
+        let refusal = on_card(&format!("{},port=1", card.address)).spawn("rping -s").fail();
+        refusal.expect("it has only one, so leave `port=` out");
+    });
+}
+
+#[test]
 fn a_card_without_an_iommu_is_not_started_without_huge_pages() {
     isolated(|| {
         let card = Cards::new(Model::Chelsio).server;
