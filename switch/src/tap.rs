@@ -28,8 +28,13 @@ pub struct Tap {
 impl Tap {
     /// Makes the interface, and gives it the port's addresses and gateways.
     pub fn create(name: &str, interface: &Interface) -> io::Result<Self> {
-        let cure = "run as root or with CAP_NET_ADMIN, and give --tap a short name that is not in use";
-        let file = open(name).map_err(context(format_args!("cannot make interface {name}"), cure))?;
+        let file = open(name).map_err(|error| {
+            let cure = match error.kind() {
+                io::ErrorKind::NotFound => "run `modprobe tun`, or pass /dev/net/tun into the container",
+                _ => "run as root or with CAP_NET_ADMIN, and give --tap a short name that is not in use",
+            };
+            context(format_args!("cannot make interface {name}"), cure)(error)
+        })?;
 
         let mac = interface.mac.0.map(|byte| format!("{byte:02x}")).join(":");
         ip(&format!("link set {name} address {mac} mtu {} up", interface.mtu))?;

@@ -108,6 +108,15 @@ fn the_host_keeps_its_network_beside_rdma() {
 }
 
 #[test]
+fn a_tap_without_the_tun_device_fails_with_the_cure() {
+    isolated(|| {
+        sh("mount -t tmpfs empty /dev/net");
+        let line = format!("weft switch --name shared --link net_null0,no-rx=1 --addr {A}/24 --tap host0");
+        spawn(&line).fail().expect("run `modprobe tun`");
+    });
+}
+
+#[test]
 fn a_limit_of_the_switch_or_of_its_program_is_named() {
     isolated(|| {
         let switch = start(&format!("--link net_null0,no-rx=1 --addr {A}/24 --mtu 9000"));
