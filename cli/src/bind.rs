@@ -14,7 +14,8 @@ use crate::{processes, unsupported};
 /// What to tell the user about a NIC that is behind no IOMMU.
 pub const NO_IOMMU: &str = "enable it in the firmware, and boot with intel_iommu=on on an Intel CPU. Where there is \
     none, as in most cloud guests, run `modprobe vfio && echo 1 >/sys/module/vfio/parameters/enable_unsafe_noiommu_mode`, \
-    which taints the kernel and lets the NIC, and so any program that drives it, read and write all of the host's memory";
+    which taints the kernel and lets the NIC, and so any program that drives it, read and write all of the host's memory. \
+    If the kernel lacks that file, bind the NIC to uio_pci_generic by hand, at the same risk";
 
 /// The `driver_override` that lets the kernel pick the driver.
 const ANY_DRIVER: &str = "\n";

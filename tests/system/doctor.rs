@@ -131,6 +131,7 @@ fn a_host_without_an_iommu_hears_of_the_no_iommu_mode_and_its_risk() {
         make_host(INTEL_X710, "i40e");
         for output in [doctor_finds_faults(), spawn(&format!("weft bind {NIC}")).fail()] {
             output.expect("intel_iommu=on").expect("enable_unsafe_noiommu_mode").expect("all of the host's memory");
+            output.expect("If the kernel lacks that file, bind the NIC to uio_pci_generic");
         }
         assert!(!was_touched());
     });
