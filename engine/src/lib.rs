@@ -1,7 +1,7 @@
 //! The RDMA [`Device`]: its objects and threads, and the engines that move its work.
 //!
-//! `device` is what programs call. Each of its engines has a `carrier`, which is of the kind in `frames`, `local` or
-//! `roce`. `iwarp` is the part of the first two that does not depend on their kind of stream.
+//! `device` is what programs call. Each of its engines has a `carrier`, which is of the kind in `frames`, `local`,
+//! `kernel` or `roce`. `iwarp` is the part of the first three that does not depend on their kind of stream.
 //!
 //! Locks are taken in one order: the device's control state, an engine, a queue pair, and then a completion or shared
 //! receive queue. The data path never takes the first, and never waits for the second. It takes the third only while
