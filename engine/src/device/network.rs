@@ -122,7 +122,11 @@ impl Device {
     }
 
     pub(super) fn find_route(&self, source: Option<IpAddr>, destination: IpAddr) -> Result<Route> {
-        let interface = self.interface(&[source.unwrap_or(destination), destination])?;
+        // On the kernel link most destinations are other hosts, so an unknown one is no reason to read the list again.
+        let interface = match self.routing() {
+            Routing::Kernel => self.interface(source.as_slice())?,
+            Routing::Own | Routing::HostOnly => self.interface(&[source.unwrap_or(destination), destination])?,
+        };
         if let Some(source) = source.filter(|&source| !interface.owns(source)) {
             return Err(self.explain_foreign(source));
         }
@@ -133,7 +137,7 @@ impl Device {
         let source = source.or(is_from_localhost.then_some(localhost));
 
         if self.routing() == Routing::Kernel && !interface.owns(destination) {
-            return kernels_route(source, destination);
+            return self.kernels_route(source, destination);
         }
 
         let is_local = self.is_on_local_link();
@@ -149,18 +153,21 @@ impl Device {
         Err(Error(libc::ENETUNREACH))
     }
 
+    /// The route that the kernel would take. It finds the next hop itself.
+    fn kernels_route(&self, source: Option<IpAddr>, destination: IpAddr) -> Result<Route> {
+        let source = host::source_toward(source, destination).map_err(|errno| {
+            tracing::error!("{destination} cannot be reached: {errno}; `ip route get {destination}` shows the route");
+            Error::from(errno)
+        })?;
+
+        // The kernel may have chosen an address that is newer than our list, and has no GID yet.
+        self.interface(&[source])?;
+        Ok(Route { source, hop: Some(destination) })
+    }
+
     pub(super) fn explain_foreign(&self, address: IpAddr) -> Error {
         // Not an error: programs try each of the host's addresses to find their devices.
         tracing::warn!("{address} is not one of weft0's addresses; `ibv_devinfo -v` lists them");
         Error(libc::EADDRNOTAVAIL)
     }
-}
-
-/// The route that the kernel would take. It finds the next hop itself.
-fn kernels_route(source: Option<IpAddr>, destination: IpAddr) -> Result<Route> {
-    let source = host::source_toward(source, destination).map_err(|errno| {
-        tracing::error!("{destination} cannot be reached: {errno}; `ip route get {destination}` shows the route");
-        Error::from(errno)
-    })?;
-    Ok(Route { source, hop: Some(destination) })
 }
