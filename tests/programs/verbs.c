@@ -312,3 +312,24 @@ CASE(threads_share_the_extended_interfaces)
 		CHECK(!pthread_join(threads[i], NULL));
 	CHECK(completions == 2 * BUILDERS * BATCHES && sum_of_ids == 3 * BUILDERS * BATCHES);
 }
+
+/* The top ten bits of a queue pair's number are its slot, and each slot has a port of its own. */
+CASE(second_slot)
+{
+	struct ibv_context *context = open_weft();
+	struct end first = lone_end(context, 4096);
+	struct ibv_qp_init_attr small = {.send_cq = first.cq, .recv_cq = first.cq, .qp_type = IBV_QPT_RC, .cap = {1, 1, 1, 1}};
+	for (int count = 0; count < 1 << 14; count++)
+		CHECK(ibv_create_qp(first.pd, &small));
+	struct end last = lone_end(context, 4096);
+	CHECK(first.qp->qp_num >> 14 != last.qp->qp_num >> 14);
+
+	join(&first, &last, 7);
+	fill(first.memory, 4096, 1);
+	perform(&first, IBV_WR_RDMA_WRITE, 0, 4096);
+	CHECK(holds(last.memory, 4096, 1));
+
+	fill(last.memory, 4096, 2);
+	perform(&last, IBV_WR_RDMA_WRITE, 0, 4096);
+	CHECK(holds(first.memory, 4096, 2));
+}

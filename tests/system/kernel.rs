@@ -67,6 +67,7 @@ fn the_verbs_and_rdma_cm_behave_as_on_the_other_links() {
         for case in ["refused_access", "late_receive", "absent_peer", "reset_and_reuse", "atomics_and_immediates"] {
             host.case("verbs", case).succeed();
         }
+        host.case("verbs", "second_slot").succeed();
         for case in ["nobody_listens", "ports", "wildcards", "simultaneous_disconnect", "backlog", "reuseaddr"] {
             host.case("connections", case).succeed();
         }

@@ -87,6 +87,7 @@ fn rdma_cm_and_datagrams_behave_as_on_other_links() {
         for case in ["sizes", "keys", "multicast", "forked_child"] {
             pair.server.case("roce_datagrams", case).succeed();
         }
+        pair.server.case("verbs", "second_slot").succeed();
         pair.program("roce_cm", "exit_while_connected");
         pair.program("transfers", "sizes");
         pair.program("lifecycle", "fork_with_traffic");
