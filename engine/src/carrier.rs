@@ -289,6 +289,8 @@ pub(crate) type Carriers = (Vec<Box<dyn Carrier>>, Network);
 pub(crate) struct Network {
     /// Which engine gets a connection.
     pub rss: Rss,
+    /// The largest IP packet, as it was when the link started.
+    pub mtu: u16,
     /// `None` if the addresses are the host's.
     pub interface: Option<Interface>,
 }

@@ -14,7 +14,7 @@ use crate::{Change, Error, Qp, Result};
 impl Device {
     /// The largest payload that a packet can have on the link, in bytes. This does not start the link.
     pub fn path_mtu(&self) -> u16 {
-        let running = self.network().and_then(|network| Some(network.interface.as_ref()?.mtu));
+        let running = self.network().map(|network| network.mtu);
         largest_path_mtu(running.unwrap_or_else(|| self.carrier_kind.mtu(&self.settings)))
     }
 

@@ -70,7 +70,8 @@ fn open_with(port: Port, contexts: Vec<Cx>, carrier: CarrierState) -> std::resul
     let engines = contexts.len();
     let (queues, rss) = port.spread(engines);
     let info = queues[0].info();
-    let network = Network { rss, interface: Some(interface_of(info, &contexts[0].settings)) };
+    let interface = interface_of(info, &contexts[0].settings);
+    let network = Network { rss, mtu: interface.mtu, interface: Some(interface) };
 
     let peers = Peers::default();
 

@@ -38,10 +38,10 @@ impl CarrierKind for Kind {
     }
 
     fn open(&self, settings: &Settings, contexts: Vec<Cx>) -> Result<Carriers, OpenError> {
-        let network = Network { rss: Rss::software(contexts.len()), interface: None };
+        let network = Network { rss: Rss::software(contexts.len()), mtu: self.mtu(settings), interface: None };
         let carriers = match settings.transport {
             Transport::Iwarp => tcp::open(contexts)?,
-            Transport::Roce | Transport::RoceV1 => udp::open(contexts, self.mtu(settings))?,
+            Transport::Roce | Transport::RoceV1 => udp::open(contexts, network.mtu)?,
         };
         Ok((carriers, network))
     }

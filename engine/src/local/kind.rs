@@ -44,7 +44,7 @@ impl CarrierKind for Kind {
         let links: Result<Vec<_>, _> = contexts.iter().map(|_| LocalLink::open()).collect();
         let links = links.map_err(|error| OpenError { errno: error.errno(), message: error.to_string() })?;
         LocalLink::share_connections(&links);
-        let network = Network { rss: Rss::software(links.len()), interface: None };
+        let network = Network { rss: Rss::software(links.len()), mtu: self.mtu(settings), interface: None };
 
         let mut carriers: Vec<Box<dyn Carrier>> = Vec::new();
         for (link, cx) in links.into_iter().zip(contexts) {

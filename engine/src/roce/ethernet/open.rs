@@ -37,5 +37,5 @@ pub(crate) fn open(
         stack.qp1.lacks_carrier = is_negotiating;
         carriers.push(Roce::boxed(link, stack));
     }
-    Ok((carriers, carrier::Network { rss, interface: Some(interface) }))
+    Ok((carriers, carrier::Network { rss, mtu: interface.mtu, interface: Some(interface) }))
 }
