@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use rustix::process::Signal;
-use weft_tests::{A, B, Host, Pair, counter, isolated, sh, spawn, stat, wait_until};
+use weft_tests::{A, B, Host, Pair, Process, counter, isolated, sh, spawn, stat, wait_until};
 
 use crate::selftest::expect_pass;
 
@@ -151,30 +151,45 @@ fn garbage_and_stalled_handshakes_take_few_descriptors_and_keep_no_client_out() 
     });
 }
 
-#[test]
-fn a_flood_of_requests_takes_a_quarter_of_the_descriptors_whether_or_not_they_are_answered() {
-    isolated(|| {
-        let host = Host::new("--link kernel --connect-timeout 100ms").under("prlimit --nofile=128");
-        for (case, is_by_number) in [("rejects_all", false), ("never_looks", false), ("never_looks", true)] {
-            let mut server = host.case("connections", case);
-            server.wait_for_text("is ready");
-            let slot: u16 =
-                server.text().split(" is ready").next().unwrap().rsplit(' ').next().unwrap().parse().unwrap();
-            let port = if is_by_number { 20480 + slot } else { 7001 };
-            let before = descriptors(server.pid());
+/// Starts a server that may have 128 descriptors, and sends it 120 requests: by rdma_cm's port, or by its slot's.
+fn flood(case: &str, is_by_number: bool) -> (Process, Vec<TcpStream>) {
+    let mut server =
+        Host::new("--link kernel --connect-timeout 100ms").under("prlimit --nofile=128").case("connections", case);
+    server.wait_for_text("is ready");
+    let slot: u16 = server.text().split(" is ready").next().unwrap().rsplit(' ').next().unwrap().parse().unwrap();
+    let port = if is_by_number { 20480 + slot } else { 7001 };
 
-            let connect = |_| {
-                let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-                stream.write_all(REQUEST).unwrap();
-                stream
-            };
-            let _flood: Vec<_> = (0..120).map(connect).collect();
-            wait_until("some have given way", || {
-                assert!(descriptors(server.pid()) < before + 128 / 2);
-                stat(server.pid())["engines"][0]["drops"]["no_memory"].as_u64().unwrap() >= 32
-            });
+    let connect = |_| {
+        let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        stream.write_all(REQUEST).unwrap();
+        stream
+    };
+    (server, (0..120).map(connect).collect())
+}
+
+/// How many of a flood's connections have given way. Also checks that the program is left most of its descriptors.
+fn evictions(server: &Process) -> u64 {
+    assert!(descriptors(server.pid()) < 128 / 2);
+    stat(server.pid())["engines"][0]["drops"]["no_memory"].as_u64().unwrap()
+}
+
+#[test]
+fn a_flood_of_rejected_or_held_requests_takes_a_quarter_of_the_descriptors() {
+    isolated(|| {
+        for (case, is_by_number) in [("rejects_all", false), ("never_looks", true)] {
+            let (mut server, _streams) = flood(case, is_by_number);
+            wait_until("some have given way", || evictions(&server) >= 32);
             assert!(server.is_running() && !server.text().contains("wait to be accepted"));
         }
+    });
+}
+
+#[test]
+fn a_slow_server_keeps_the_requests_that_it_has_and_is_told_why_others_wait() {
+    isolated(|| {
+        let (mut server, _streams) = flood("never_looks", false);
+        server.wait_for_text("answered some of 32 requests; a higher `ulimit -n`");
+        assert_eq!(evictions(&server), 0);
     });
 }
 

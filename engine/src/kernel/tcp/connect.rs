@@ -27,7 +27,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 impl Stack {
     /// Opens a connection. Only a probe has no queue pair.
     pub fn connect(&mut self, args: ConnectArgs, endpoint: Endpoint, qp: Option<Arc<Qp>>) -> Result<ConnectionId> {
-        self.make_room_to_connect();
+        self.make_room_to_connect(self.unattached_limit());
 
         let stream = Stream::new(Tuple::new(args.local, args.remote), args.tos, self.now);
         let id = self.insert(stream, endpoint, args.lease).ok_or(Error(libc::ENOMEM))?;

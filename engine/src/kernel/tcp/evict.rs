@@ -15,6 +15,9 @@ const MAX_UNATTACHED: usize = 4096;
 /// How long a peer has to send its request, or to close, before its connection may give way to a new one.
 const TIME_FOR_PEER: Duration = Duration::from_millis(500);
 
+/// When no connection has been accepted for so long, the program's own answers are what the others wait for.
+const LONG_PAUSE: Duration = Duration::from_secs(1);
+
 impl Stack {
     /// How many this engine may have. The program may change its `RLIMIT_NOFILE` at any time.
     pub fn unattached_limit(&self) -> usize {
@@ -29,17 +32,29 @@ impl Stack {
         let session = &self.sessions[index];
         let Some(awaits) = awaited_by(session) else { return self.unattached.remove(index) };
 
-        // A queue pair that connects by number asks again after a reset. A client of rdma_cm would fail.
+        // A queue pair that connects by number asks again after a reset. A client of rdma_cm would fail, so its request
+        // stays for as long as it would below the limit.
         let is_costly_to_lose = awaits == Awaits::Answer && !session.iwarp.endpoint.is_by_qpn();
-        let allowed = if is_costly_to_lose { self.cx.settings.connect_timeout } else { TIME_FOR_PEER };
+        let allowed = if is_costly_to_lose { self.cx.settings.ep_timeout } else { TIME_FOR_PEER };
         let (local, _) = session.stream.tuple.ends();
         self.unattached.insert(index, local.port(), awaits, self.now + allowed);
     }
 
-    /// At the limit, an outgoing connection takes the place of one whose peer does not close. It never waits for room.
-    pub fn make_room_to_connect(&mut self) {
+    /// A new connection has found no room. Says so once if that lasts.
+    pub fn note_no_room(&mut self, limit: usize) {
+        let full_since = *self.full_since.get_or_insert(self.now);
+        if self.now - full_since >= LONG_PAUSE && !std::mem::replace(&mut self.has_reported_limit, true) {
+            tracing::error!(
+                "new connections wait until the program has answered some of {limit} requests; \
+                 a higher `ulimit -n` makes room for up to {MAX_UNATTACHED}"
+            );
+        }
+    }
+
+    /// At `limit`, an outgoing connection takes the place of one whose peer does not close. It never waits for room.
+    pub fn make_room_to_connect(&mut self, limit: usize) {
         if let Some(index) = self.unattached.overdue(Awaits::Close, self.now)
-            && self.unattached.len() >= self.unattached_limit()
+            && self.unattached.len() >= limit
         {
             self.evict(index);
         }

@@ -67,11 +67,13 @@ impl Stack {
             let is_full = self.unattached.len() >= limit && self.unattached.has_port(*port);
             let overdue = self.unattached.any_overdue(self.now);
             if is_full && overdue.is_none() {
+                self.note_no_room(limit);
                 return self.pause_accepting(listening);
             }
 
             match net::acceptfrom_with(socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
                 Ok((socket, remote)) => {
+                    self.full_since = None;
                     if let Some(index) = overdue.filter(|_| is_full) {
                         self.evict(index);
                     }

@@ -61,6 +61,9 @@ pub(super) struct Stack {
     pub unattached: Unattached,
     /// When to accept again, after there was no room for another connection.
     pub accept_timer: Instant,
+    /// Since when new connections have waited at the limit on unattached ones.
+    pub full_since: Option<Instant>,
+    pub has_reported_limit: bool,
     pub has_reported_shortage: bool,
     /// When a socket that stands by may have to be closed.
     pub standby_timer: Instant,
@@ -105,6 +108,8 @@ impl Stack {
             listening: Slab::new(),
             unattached: Unattached::default(),
             accept_timer: Instant::NEVER,
+            full_since: None,
+            has_reported_limit: false,
             has_reported_shortage: false,
             standby_timer: Instant::NEVER,
             gives_up_at: None,

@@ -64,7 +64,7 @@ fn a_request_that_trickles_gives_way_half_a_second_after_its_connect() {
 
 #[test]
 fn an_unanswered_request_gives_way_late_unless_its_sender_will_ask_again() {
-    for (port, time) in [(CM_PORT, Settings::default().connect_timeout), (QPN_PORT, HALF_A_SECOND)] {
+    for (port, time) in [(CM_PORT, Settings::default().ep_timeout), (QPN_PORT, HALF_A_SECOND)] {
         let mut rig = Rig::new();
         let _peer = rig.peer(port, REQUEST);
         expect_to_give_way_after(&mut rig, port, time);
@@ -92,6 +92,20 @@ fn an_accepted_connection_counts_only_once_its_queue_pair_has_left() {
 
     rig.stack.control(id, Op::Release).unwrap();
     expect_to_give_way_after(&mut rig, CM_PORT, HALF_A_SECOND);
+}
+
+#[test]
+fn only_a_peer_that_does_not_close_gives_way_to_an_outgoing_connection() {
+    let mut rig = Rig::new();
+    let _silent = rig.peer(CM_PORT, b"");
+    let _rejected = rig.peer(CM_PORT, REQUEST);
+    rig.stack.control(rig.take_request(), Op::Reject(Vec::new())).unwrap();
+    rig.turn_after(HALF_A_SECOND);
+
+    for (limit, left) in [(3, 2), (2, 1), (1, 1)] {
+        rig.stack.make_room_to_connect(limit);
+        assert_eq!(descriptors(&rig), left);
+    }
 }
 
 #[test]
