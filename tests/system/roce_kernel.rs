@@ -204,6 +204,23 @@ fn neighbours_that_are_down_hold_up_no_other() {
 }
 
 #[test]
+fn a_slow_link_holds_an_unreliable_sender_back() {
+    isolated(|| {
+        let pair = pair();
+        // The queue takes more than any one socket's buffer, but less than is sent. Only weft's packets pass through it.
+        sh("set -e; tc -n far qdisc add dev vb root handle 1: htb
+            tc -n far class add dev vb parent 1: classid 1:1 htb rate 30mbit
+            tc -n far qdisc add dev vb parent 1:1 bfifo limit 9500000
+            tc -n far filter add dev vb parent 1: protocol ip u32 match ip protocol 17 0xff flowid 1:1");
+
+        let client = run(&pair, "ib_write_bw -c UC -F -x 0 -s 65536 -n 170 -t 16");
+        assert_eq!(client.logged("bytes_out"), [170 * 65536]);
+        let queue = sh("tc -n far -s qdisc show dev vb parent 1:1");
+        assert!(!queue.expect("dropped 0,").text.contains("Sent 0 "));
+    });
+}
+
+#[test]
 fn garbage_is_counted_and_costs_no_descriptor() {
     isolated(|| {
         let pair = pair();

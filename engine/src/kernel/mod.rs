@@ -2,6 +2,7 @@
 
 pub(crate) mod host;
 mod kind;
+pub(crate) mod neighbours;
 mod tcp;
 
 pub(crate) use kind::Kind;

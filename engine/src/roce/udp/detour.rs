@@ -2,7 +2,9 @@
 //!
 //! A packet for a host that does not answer ARP waits for seconds, and takes up its socket's buffer meanwhile. A few such
 //! hosts would stop the packets of all others. A spare socket has a buffer of its own. The kernel limits what may wait
-//! for each neighbour, so it does no harm to leave many full sockets behind.
+//! for each neighbour, and so what the sockets that are left behind can hold.
+//!
+//! A slow link fills the buffer too. That must go on holding the sender back, or UC and UD would overrun the link's queue.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,8 +15,9 @@ use weft_os::Instant;
 
 use super::dialect::Dialect;
 use super::socket::Socket;
+use crate::kernel::neighbours;
 
-/// A socket that takes nothing for so long is not just busy. At 100 Mbit/s, the longest message leaves in half of it.
+/// When a socket has taken nothing for so long, the kernel is asked whether a neighbour may be the cause.
 const LONGEST_STALL: Duration = Duration::from_millis(10);
 
 /// After so long on a spare socket, the main one is tried again.
@@ -60,8 +63,11 @@ impl Detour {
             return false;
         }
 
-        // If there is no descriptor to be had, the wait begins again.
+        // If the link is just slow, or there is no descriptor to be had, the wait begins again.
         self.full_since = None;
+        if neighbours::is_any_unresolved() != Ok(true) {
+            return false;
+        }
         let Ok(socket) = self.open_spare() else { return false };
         self.spare = Some(Spare { socket, expiry: now + SPARE_LIFETIME });
         true

@@ -77,7 +77,7 @@ impl Socket {
     /// Readies one that nobody will read. It takes any port, and holds as little as it can of what comes there.
     pub fn prepare_to_send_only(&self) -> Result<()> {
         sockopt::set_socket_recv_buffer_size(self, 0)?;
-        sockopt::set_socket_send_buffer_size(self, BUFFER_SIZE)?;
+        self.prepare_to_send()?;
         self.bind(0)
     }
 
