@@ -330,6 +330,18 @@ static inline void await_async_event(struct ibv_context *context, enum ibv_event
 	ibv_ack_async_event(&event);
 }
 
+/*
+ * Unmaps memory, and keeps the hole from joining the free space below it. Otherwise the next large mapping would cover the
+ * hole, and weft's thread may make one at any time.
+ */
+static inline void make_hole(uint8_t *start, size_t len)
+{
+	size_t page = getpagesize();
+	void *fence = mmap(start - page, page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+	CHECK(fence != MAP_FAILED || errno == EEXIST);
+	CHECK(!munmap(start, len));
+}
+
 /* The start of one of the process's mappings whose name holds this text, counted from 0, or NULL. */
 static inline void *find_mapping(const char *name, int number, size_t *size)
 {

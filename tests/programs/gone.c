@@ -30,7 +30,7 @@ static void crash(int signal)
 static void take_away(enum way way, uint8_t *memory, int file, size_t at)
 {
 	if (way == UNMAP)
-		CHECK(!munmap(memory + at, PAGE));
+		make_hole(memory + at, PAGE);
 	else if (way == TRUNCATE)
 		CHECK(!ftruncate(file, at));
 	else

@@ -217,12 +217,12 @@ CASE(memory_that_has_gone)
 	CHECK(!mprotect(b.memory, SIZE, PROT_READ) && holds(b.memory + HEADER, 1000, 1));
 
 	post_receive(&b, 0, SIZE);
-	CHECK(!munmap(b.memory, 4096));
+	make_hole(b.memory, 4096);
 	send_to_b(QKEY, 1000);
 	complete(&b, IBV_WC_LOC_PROT_ERR);
 	CHECK(query(b.qp).qp_state == IBV_QPS_ERR);
 
-	CHECK(!munmap(a.memory, 4096));
+	make_hole(a.memory, 4096);
 	post_datagram(&a, home, b.qp->qp_num, QKEY, 1000);
 	complete(&a, IBV_WC_LOC_PROT_ERR);
 	CHECK(query(a.qp).qp_state == IBV_QPS_SQE);

@@ -32,7 +32,7 @@ static void *kernel_handler(int signal)
 /* Makes a Write whose source has gone, which this thread reads while it posts. */
 static void write_from_nowhere(struct end *end)
 {
-	CHECK(!munmap(end->memory, PAGE));
+	make_hole(end->memory, PAGE);
 	post(end, IBV_WR_RDMA_WRITE, 0, 8);
 	complete(end, IBV_WC_LOC_PROT_ERR);
 }

@@ -28,7 +28,7 @@ CASE(write_once)
 	CHECK(region);
 	end.peer = (struct remote){(uintptr_t)target, region->rkey};
 	if (unmaps)
-		CHECK(!munmap(target, SIZE));
+		make_hole(target, SIZE);
 	else if (!strcmp(mistake, "free"))
 		free(target);
 
