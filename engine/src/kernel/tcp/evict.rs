@@ -15,7 +15,7 @@ const MAX_UNATTACHED: usize = 4096;
 /// How long a peer has to send its request, or to close, before its connection may give way to a new one.
 const TIME_FOR_PEER: Duration = Duration::from_millis(500);
 
-/// When no connection has been accepted for so long, the program's own answers are what the others wait for.
+/// A port that has had no room for so long is reported. By then every peer's time is over.
 const LONG_PAUSE: Duration = Duration::from_secs(1);
 
 impl Stack {
@@ -41,14 +41,14 @@ impl Stack {
     }
 
     /// A new connection has found no room. Says so once if that lasts.
-    pub fn note_no_room(&mut self, limit: usize) {
-        let full_since = *self.full_since.get_or_insert(self.now);
-        if self.now - full_since >= LONG_PAUSE && !std::mem::replace(&mut self.has_reported_limit, true) {
-            tracing::error!(
-                "new connections wait until the program has answered some of {limit} requests; \
-                 a higher `ulimit -n` makes room for up to {MAX_UNATTACHED}"
-            );
+    pub fn note_no_room(&mut self, listening: usize, limit: usize) {
+        let waiting_since = *self.listening[listening].waiting_since.get_or_insert(self.now);
+        if self.now - waiting_since < LONG_PAUSE || std::mem::replace(&mut self.has_reported_limit, true) {
+            return;
         }
+
+        let advice = if limit < MAX_UNATTACHED { "; a higher `ulimit -n` makes room for more" } else { "" };
+        tracing::error!("new connections wait until the program has answered some of {limit} requests{advice}");
     }
 
     /// At `limit`, an outgoing connection takes the place of one whose peer does not close. It never waits for room.

@@ -23,7 +23,7 @@ impl Stack {
     pub fn listen(&mut self, scope: Scope, port: u16, tos: u8) -> Result<(), Errno> {
         let socket = lock(&self.ports).listen(scope, port, tos, &self.cx.settings)?;
         self.poller.add(&socket, Token::Listener(self.listening.vacant_key()), EventFlags::IN)?;
-        self.listening.insert(ListeningSocket { socket, scope, port });
+        self.listening.insert(ListeningSocket::new(socket, scope, port));
         Ok(())
     }
 
@@ -31,7 +31,7 @@ impl Stack {
     pub fn expect_listener(&mut self, scope: Scope, port: u16) {
         let socket = lock(&self.ports).listen(scope, port, self.cx.settings.tos, &self.cx.settings);
         if let Ok(socket) = socket {
-            self.stand_by(ListeningSocket { socket, scope, port });
+            self.stand_by(ListeningSocket::new(socket, scope, port));
         }
     }
 
@@ -45,7 +45,7 @@ impl Stack {
         self.stand_by(listening);
     }
 
-    fn stand_by(&mut self, ListeningSocket { socket, scope, port }: ListeningSocket) {
+    fn stand_by(&mut self, ListeningSocket { socket, scope, port, .. }: ListeningSocket) {
         lock(&self.ports).stand_by(scope, port, socket, self.now);
         self.standby_timer = self.standby_timer.min(self.now + weft_cm::LISTEN_GRACE);
     }
@@ -61,19 +61,25 @@ impl Stack {
     #[cold]
     pub fn accept(&mut self, listening: usize, limit: usize) {
         for round in 0..BATCH {
-            let Some(ListeningSocket { socket, port, .. }) = self.listening.get(listening) else { return };
+            let Some(ListeningSocket { socket, port, waiting_since, .. }) = self.listening.get_mut(listening) else {
+                return;
+            };
 
             // Every port may have one, so that a flood at another does not shut it out.
             let is_full = self.unattached.len() >= limit && self.unattached.has_port(*port);
             let overdue = self.unattached.any_overdue(self.now);
             if is_full && overdue.is_none() {
-                self.note_no_room(limit);
-                return self.pause_accepting(listening);
+                // After the first round nobody may be waiting. If somebody is, the poller reports the socket again.
+                if round == 0 {
+                    self.note_no_room(listening, limit);
+                    self.pause_accepting(listening);
+                }
+                return;
             }
+            *waiting_since = None;
 
             match net::acceptfrom_with(socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
                 Ok((socket, remote)) => {
-                    self.full_since = None;
                     if let Some(index) = overdue.filter(|_| is_full) {
                         self.evict(index);
                     }

@@ -45,6 +45,14 @@ pub(super) struct ListeningSocket {
     pub socket: PrivateFd,
     pub scope: Scope,
     pub port: u16,
+    /// Since when a connection has waited there at the limit on unattached ones.
+    pub waiting_since: Option<Instant>,
+}
+
+impl ListeningSocket {
+    pub fn new(socket: PrivateFd, scope: Scope, port: u16) -> Self {
+        Self { socket, scope, port, waiting_since: None }
+    }
 }
 
 pub(super) struct Stack {
@@ -61,8 +69,6 @@ pub(super) struct Stack {
     pub unattached: Unattached,
     /// When to accept again, after there was no room for another connection.
     pub accept_timer: Instant,
-    /// Since when new connections have waited at the limit on unattached ones.
-    pub full_since: Option<Instant>,
     pub has_reported_limit: bool,
     pub has_reported_shortage: bool,
     /// When a socket that stands by may have to be closed.
@@ -108,7 +114,6 @@ impl Stack {
             listening: Slab::new(),
             unattached: Unattached::default(),
             accept_timer: Instant::NEVER,
-            full_since: None,
             has_reported_limit: false,
             has_reported_shortage: false,
             standby_timer: Instant::NEVER,

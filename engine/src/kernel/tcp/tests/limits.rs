@@ -15,8 +15,8 @@ use crate::kernel::tcp::stack::ListeningSocket;
 const MOMENT: Duration = Duration::from_millis(1);
 const HALF_A_SECOND: Duration = Duration::from_millis(500);
 
-/// Has the stack accept at a port with a limit of one. Returns whether it took a connection, if one waits.
-fn accept(rig: &mut Rig, port: u16, is_one_waiting: bool) -> bool {
+/// Gives the stack a listening socket for a port, and returns its index.
+fn listen(rig: &mut Rig, port: u16, is_one_waiting: bool) -> usize {
     let open = || net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::NONBLOCK, None).unwrap();
     let (socket, client) = (open(), open());
     // The kernel picks a name.
@@ -26,7 +26,12 @@ fn accept(rig: &mut Rig, port: u16, is_one_waiting: bool) -> bool {
         net::connect(&client, &net::getsockname(&socket).unwrap()).unwrap();
     }
 
-    let index = rig.stack.listening.insert(ListeningSocket { socket: socket.into(), scope: SCOPE, port });
+    rig.stack.listening.insert(ListeningSocket::new(socket.into(), SCOPE, port))
+}
+
+/// Has the stack accept at a port with a limit of one. Returns whether it took a connection, if one waits.
+fn accept(rig: &mut Rig, port: u16, is_one_waiting: bool) -> bool {
+    let index = listen(rig, port, is_one_waiting);
     rig.stack.accept(index, 1);
     is_one_waiting && net::accept(&rig.stack.listening.remove(index).socket).is_err()
 }
@@ -63,7 +68,7 @@ fn a_request_that_trickles_gives_way_half_a_second_after_its_connect() {
 }
 
 #[test]
-fn an_unanswered_request_gives_way_late_unless_its_sender_will_ask_again() {
+fn an_unanswered_request_stays_until_its_timeout_unless_its_sender_will_ask_again() {
     for (port, time) in [(CM_PORT, Settings::default().ep_timeout), (QPN_PORT, HALF_A_SECOND)] {
         let mut rig = Rig::new();
         let _peer = rig.peer(port, REQUEST);
@@ -125,6 +130,35 @@ fn a_port_that_has_filled_the_limit_shuts_no_other_out() {
 
     assert!(accept(&mut rig, QPN_PORT, true));
     assert_eq!(descriptors(&rig), 1);
+}
+
+#[test]
+fn the_limit_is_reported_once_one_port_has_waited_for_a_second() {
+    let mut rig = Rig::new();
+    let _peer = rig.peer(CM_PORT, REQUEST);
+    let starved = listen(&mut rig, CM_PORT, true);
+
+    // The stack's own turns would accept with the real limit, so only its time moves.
+    for _ in 0..3 {
+        assert!(!rig.stack.has_reported_limit);
+        assert!(accept(&mut rig, QPN_PORT, true));
+        rig.stack.accept(starved, 1);
+        rig.stack.now = rig.stack.now + HALF_A_SECOND;
+    }
+    assert!(rig.stack.has_reported_limit);
+}
+
+#[test]
+fn a_wait_that_has_ended_does_not_count_towards_the_next() {
+    let mut rig = Rig::new();
+    let _peer = rig.peer(CM_PORT, REQUEST);
+    let index = listen(&mut rig, CM_PORT, true);
+
+    for limit in [1, 2, 1] {
+        rig.stack.accept(index, limit);
+        rig.stack.now = rig.stack.now + 2 * HALF_A_SECOND;
+    }
+    assert!(!rig.stack.has_reported_limit);
 }
 
 #[test]
