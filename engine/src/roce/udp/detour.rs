@@ -20,6 +20,9 @@ use crate::kernel::neighbours;
 /// When a socket has taken nothing for so long, the kernel is asked whether a neighbour may be the cause.
 const LONGEST_STALL: Duration = Duration::from_millis(10);
 
+/// After a "no" it is not asked for so long. Older kernels answer under the lock that guards all their interfaces.
+const ANSWER_LIFETIME: Duration = Duration::from_millis(250);
+
 /// After so long on a spare socket, the main one is tried again.
 const SPARE_LIFETIME: Duration = Duration::from_secs(1);
 
@@ -29,6 +32,8 @@ pub(super) struct Detour {
     spare: Option<Spare>,
     /// Since when the socket in use has taken nothing.
     full_since: Option<Instant>,
+    /// Until then, a full socket is put down to a slow link.
+    slow_until: Instant,
     settings: Arc<Settings>,
     dialect: Dialect,
 }
@@ -40,7 +45,7 @@ struct Spare {
 
 impl Detour {
     pub fn new(main: Arc<Socket>, settings: Arc<Settings>, dialect: Dialect) -> Self {
-        Self { main, spare: None, full_since: None, settings, dialect }
+        Self { main, spare: None, full_since: None, slow_until: Instant::default(), settings, dialect }
     }
 
     /// The socket to send on.
@@ -59,15 +64,18 @@ impl Detour {
     #[cold]
     pub fn handle_full(&mut self, now: Instant) -> bool {
         let full_since = *self.full_since.get_or_insert(now);
-        if now - full_since < LONGEST_STALL {
+        if now - full_since < LONGEST_STALL || now < self.slow_until {
             return false;
         }
 
-        // If the link is just slow, or there is no descriptor to be had, the wait begins again.
-        self.full_since = None;
-        if neighbours::is_any_unresolved() != Ok(true) {
+        // A sandbox may refuse the question. It is better then to lose some UC and UD than to stop every peer.
+        if neighbours::is_any_unresolved() == Ok(false) {
+            self.slow_until = now + ANSWER_LIFETIME;
             return false;
         }
+
+        // If there is no descriptor to be had, the wait begins again.
+        self.full_since = None;
         let Ok(socket) = self.open_spare() else { return false };
         self.spare = Some(Spare { socket, expiry: now + SPARE_LIFETIME });
         true

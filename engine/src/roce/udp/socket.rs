@@ -75,6 +75,7 @@ impl Socket {
     }
 
     /// Readies one that nobody will read. It takes any port, and holds as little as it can of what comes there.
+    /// It too needs `IP_RECVERR`, or a send would not report a full queue at the interface.
     pub fn prepare_to_send_only(&self) -> Result<()> {
         sockopt::set_socket_recv_buffer_size(self, 0)?;
         self.prepare_to_send()?;
