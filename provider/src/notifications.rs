@@ -57,6 +57,8 @@ impl Event for Notification {
 
 /// One object's events on one queue.
 pub struct Source {
+    /// Each event holds its source.
+    this: Weak<Source>,
     queue: Queue,
     object: AtomicPtr<c_void>,
     /// How many were raised, and how many of those the program has read. Both wrap.
@@ -81,7 +83,8 @@ impl Source {
 
     /// The same for a completion queue's events on its channel.
     pub fn with_direct_wake(queue: &Queue, direct_wake: Option<DirectWake>) -> Arc<Self> {
-        Arc::new(Self {
+        Arc::new_cyclic(|this| Self {
+            this: this.clone(),
             queue: queue.clone(),
             object: AtomicPtr::default(),
             raised: AtomicU32::new(0),
@@ -97,7 +100,7 @@ impl Source {
     }
 
     /// Queues an event. On a completion channel the kind is never read.
-    pub fn raise(self: &Arc<Self>, event: AsyncEvent) {
+    pub fn raise(&self, event: AsyncEvent) {
         if !matches!(event, AsyncEvent::Completion) && weft_verbs::is_exiting() {
             return;
         }
@@ -114,7 +117,7 @@ impl Source {
         };
         self.raised.fetch_add(1, Ordering::Relaxed);
 
-        let notification = Notification { kind, source: Some(self.clone()) };
+        let notification = Notification { kind, source: self.this.upgrade() };
         let Some(DirectWake { waker, open_channels }) = &self.direct_wake else { return self.queue.push(notification) };
 
         open_channels.add_event();
@@ -139,12 +142,6 @@ impl Source {
     /// Returns whether a peer has claimed the next event.
     fn disarm(&self) -> bool {
         self.waker().is_some_and(|waker| waker.disarm())
-    }
-
-    /// Raises whatever an engine reports.
-    pub fn observer(self: &Arc<Self>) -> Arc<dyn Observer> {
-        let source = self.clone();
-        Arc::new(move |event| source.raise(event))
     }
 
     /// Withdraws the events that nobody has read, and waits until the others are acknowledged, as libibverbs does.
@@ -172,6 +169,12 @@ impl Source {
             }
             libc::pthread_mutex_unlock(mutex);
         }
+    }
+}
+
+impl Observer for Source {
+    fn notify(&self, event: AsyncEvent) {
+        self.raise(event);
     }
 }
 

@@ -141,9 +141,16 @@ impl Stack {
         }
     }
 
-    /// Notes that a session is about to be removed.
+    /// Notes that a session waits for no mapper any more.
     pub fn end_dial(&mut self, index: usize) {
         self.set_mapping(index, Mapping::Settled);
+    }
+
+    /// Frees an open connection's [`Dial`], unless that holds other ports than TCP's.
+    #[cold]
+    pub fn shed_dial(&mut self, index: usize) {
+        self.end_dial(index);
+        self.sessions[index].dial.take_if(|dial| dial.moves == 0);
     }
 
     fn move_to_port(&mut self, index: usize, port: u16) {

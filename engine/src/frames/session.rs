@@ -52,7 +52,7 @@ pub(super) struct Session {
     /// The hop's hardware address is known.
     pub is_resolved: bool,
     pub tos: u8,
-    /// Only if rdma_cm has opened it, towards another host.
+    /// Only if rdma_cm opens it, towards another host. Once it is open, only if it has moved.
     pub dial: Option<Box<Dial>>,
 }
 

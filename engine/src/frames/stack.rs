@@ -112,7 +112,7 @@ impl Stack {
     }
 
     #[inline(never)]
-    fn follow_up(&mut self, index: usize, FollowUp { serve, reconnect, check_memory }: FollowUp) {
+    fn follow_up(&mut self, index: usize, FollowUp { serve, reconnect, check_memory, has_connected }: FollowUp) {
         if serve {
             self.schedule(index);
         }
@@ -121,6 +121,9 @@ impl Stack {
         }
         if check_memory {
             self.adjust_windows();
+        }
+        if has_connected {
+            self.shed_dial(index);
         }
     }
 

@@ -75,6 +75,7 @@ impl<S: Socket> Handler<'_, S> {
 
         if agreement.is_initiator {
             self.shared.last_connected = Some(id);
+            self.follow_up.has_connected = true;
         } else if self.socket.reports_peer_death() {
             // A dead peer would be reported, so the ready-to-receive message needs no timeout.
             self.step(Input::PeerReady);

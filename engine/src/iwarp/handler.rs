@@ -23,6 +23,8 @@ pub(crate) struct FollowUp {
     pub reconnect: bool,
     /// Look at [`Shared::held`], which has changed.
     pub check_memory: bool,
+    /// Free what only connecting needed.
+    pub has_connected: bool,
 }
 
 impl<'a, S> Handler<'a, S> {

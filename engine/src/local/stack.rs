@@ -138,7 +138,7 @@ impl Stack {
     }
 
     #[inline(never)]
-    fn follow_up(&mut self, index: usize, FollowUp { serve, reconnect, check_memory }: FollowUp) {
+    fn follow_up(&mut self, index: usize, FollowUp { serve, reconnect, check_memory, .. }: FollowUp) {
         if reconnect {
             self.reconnect(index);
         }

@@ -1,9 +1,10 @@
 //! An open device.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv6Addr;
 use std::sync::{Arc, Mutex};
 
-use weft_verbs::Stag;
+use weft_verbs::{Qpn, Stag};
 use weft_verbs_abi::*;
 
 use super::device::Child;
@@ -27,6 +28,8 @@ pub struct Context {
     pub(super) qps: Mutex<BTreeMap<u32, (Arc<weft_engine::Qp>, LinkHold)>>,
     /// The keys of its regions and windows, for the same purpose.
     pub(super) keys: Mutex<BTreeSet<u32>>,
+    /// Which of its queue pairs are attached to which multicast groups.
+    pub(super) attachments: Mutex<BTreeSet<(Qpn, Ipv6Addr)>>,
     /// Keeps the link running until the context is closed.
     pub(super) hold: Mutex<Option<LinkHold>>,
 }
@@ -42,6 +45,7 @@ impl Context {
             events: EventQueue::new()?,
             qps: Mutex::default(),
             keys: Mutex::default(),
+            attachments: Mutex::default(),
             hold: Mutex::new(Some(process.hold_link())),
         };
         Ok((process, context))

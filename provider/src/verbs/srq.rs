@@ -35,7 +35,7 @@ pub fn create(domain: Ref<Domain>, wanted: &mut ibv_srq_init_attr) -> Result<Ref
     let share = domain.process().receive_queues.take()?;
     let events = Source::new(&domain.context.events);
     let sges = wanted.attr.max_sge.max(1);
-    let queue = SharedReceiveQueue::new(domain.number(), wanted.attr.max_wr, sges, events.observer())?;
+    let queue = SharedReceiveQueue::new(domain.number(), wanted.attr.max_wr, sges, events.clone())?;
 
     let state = Srq { queue, sges, events, _share: share, _domain: domain.hold() };
     let public = ibv_srq {

@@ -7,8 +7,8 @@ use weft_verbs::{Capacity, QpConfig, QpType};
 use weft_verbs_abi::driver::VERBS_QP_EX;
 use weft_verbs_abi::*;
 
-use super::builder;
 use super::object::{PublicQp, Qp};
+use super::{builder, multicast};
 use crate::boundary::present;
 use crate::handle::Ref;
 use crate::notifications::{Source, acknowledgements};
@@ -86,7 +86,7 @@ unsafe fn new(domain: Ref<Domain>, wanted: &mut ibv_qp_init_attr, mut public: Pu
         receive_cq: receive_cq.queue.clone(),
         srq: srq.map(|srq| srq.queue.clone()),
         signal_all,
-        observer: events.observer(),
+        observer: events.clone(),
     })?;
 
     let initial_state = domain.device().transport().initial_qp_state;
@@ -114,7 +114,6 @@ unsafe fn new(domain: Ref<Domain>, wanted: &mut ibv_qp_init_attr, mut public: Pu
         capacity,
         batch_error: Default::default(),
         attributes: Mutex::default(),
-        groups: Mutex::default(),
         signal_all,
         events,
         send_cq: send_cq.hold(),
@@ -171,7 +170,7 @@ pub fn extended(qp: Ref<Qp>) -> Result<Ref<Qp>> {
 ///
 /// If this succeeds, the queue pair must not be used again.
 pub unsafe fn destroy(qp: Ref<Qp>) -> Result<()> {
-    if !lock(&qp.groups).is_empty() {
+    if multicast::is_attached(qp) {
         tracing::warn!("a queue pair cannot be destroyed while it is attached to a multicast group; detach it first");
         return Err(Error(libc::EBUSY));
     }

@@ -1,7 +1,5 @@
 //! The state behind a queue pair.
 
-use std::collections::BTreeSet;
-use std::net::Ipv6Addr;
 use std::sync::atomic::AtomicI32;
 use std::sync::{Arc, Mutex};
 
@@ -37,8 +35,6 @@ pub struct Qp {
     pub(super) batch_error: AtomicI32,
     /// As the program set them. Some mean nothing to the device, but they read back. `None` until it sets any.
     pub(super) attributes: Mutex<Option<Box<ibv_qp_attr>>>,
-    /// The multicast groups that it is attached to.
-    pub(super) groups: Mutex<BTreeSet<Ipv6Addr>>,
     /// `sq_sig_all`.
     pub(super) signal_all: bool,
     /// Its events on the context.
