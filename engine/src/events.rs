@@ -8,20 +8,26 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub struct ConnectionId {
     /// First, so that the oldest sorts first.
     serial: u64,
-    pub(crate) engine: usize,
-    pub(crate) index: usize,
+    engine: u32,
+    index: u32,
 }
 
 impl ConnectionId {
     /// A name for the session at `index` on an engine.
     pub(crate) fn new(engine: usize, index: usize) -> Self {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
-        Self { serial: SERIAL.fetch_add(1, Ordering::Relaxed), engine, index }
+        Self { serial: SERIAL.fetch_add(1, Ordering::Relaxed), engine: engine as u32, index: index as u32 }
     }
 
     /// The engine that serves it.
     pub fn engine(self) -> usize {
-        self.engine
+        self.engine as usize
+    }
+
+    /// Its place among that engine's sessions.
+    #[inline(always)]
+    pub(crate) fn index(self) -> usize {
+        self.index as usize
     }
 }
 

@@ -170,7 +170,7 @@ impl Device {
     }
 
     pub(super) fn control_connection(&self, connection: ConnectionId, op: Op) -> Result<()> {
-        self.with_iwarp(connection.engine, |carrier| carrier.control(connection, op))?
+        self.with_iwarp(connection.engine(), |carrier| carrier.control(connection, op))?
     }
 
     /// Calls `on_exit` two seconds from now, unless it has been dropped by then. It must not call the device.

@@ -109,14 +109,14 @@ impl Device {
         remote: SocketAddr,
     ) {
         let options = BindOptions { toward: Some(remote), ..BindOptions::default() };
-        let binding = self.bind_ephemeral(control, source, options, connection.engine, usize::MAX);
+        let binding = self.bind_ephemeral(control, source, options, connection.engine(), usize::MAX);
 
         // The lease alone keeps the port, as for any connection that outlives its binding.
         let lease = binding.inspect_err(|&error| explain(error, 0)).ok().map(|binding| {
             control.ports.table.unbind(binding.bind);
             binding.lease
         });
-        let _ = self.with_iwarp(connection.engine, |carrier| carrier.rebind(connection, remote, lease));
+        let _ = self.with_iwarp(connection.engine(), |carrier| carrier.rebind(connection, remote, lease));
     }
 
     fn bind_port(

@@ -165,7 +165,7 @@ impl Device {
     pub(super) fn detach(&self, qp: &Qp, reason: DetachReason) {
         let connection = qp.lock().connection();
         let detach_if_attached = |id: ConnectionId| {
-            self.with_iwarp(id.engine, |carrier| {
+            self.with_iwarp(id.engine(), |carrier| {
                 // The connection may have ended before the engine could be had.
                 let is_attached = qp.lock().connection().is_some();
                 if is_attached {

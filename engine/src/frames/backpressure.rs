@@ -20,8 +20,8 @@ impl Stack {
         }
 
         for id in self.sessions.ids() {
-            self.sessions[id.index].tcp.announce_window(self.tcp.net.now);
-            self.schedule(id.index);
+            self.sessions[id.index()].tcp.announce_window(self.tcp.net.now);
+            self.schedule(id.index());
         }
     }
 }

@@ -34,7 +34,7 @@ impl Stack {
         }
 
         let id = session.iwarp.id;
-        self.schedule(id.index);
+        self.schedule(id.index());
         Ok(id)
     }
 

@@ -46,8 +46,8 @@ impl Stack {
         };
 
         if let Some(oldest) = self.iwarp.listeners.half_open_to_evict(MAX_HALF_OPEN) {
-            self.sessions[oldest.index].tcp.abort(&mut self.tcp);
-            self.remove(oldest.index);
+            self.sessions[oldest.index()].tcp.abort(&mut self.tcp);
+            self.remove(oldest.index());
         }
 
         let opening = self.opening(tuple, route.hop, Some(syn.mac), listener.tos, listener.policy.is_by_qpn);
@@ -60,13 +60,13 @@ impl Stack {
 
         let id = session.iwarp.id;
         self.iwarp.listeners.add_half_open(id);
-        self.schedule(id.index);
+        self.schedule(id.index());
     }
 
     /// Gives queued requests another chance, oldest first.
     pub fn report_queued_requests(&mut self) {
         for id in self.iwarp.listeners.poll_waiting(weft_link::BURST) {
-            self.with_iwarp(id.index, |iwarp| iwarp.report_request());
+            self.with_iwarp(id.index(), |iwarp| iwarp.report_request());
         }
     }
 }

@@ -243,7 +243,7 @@ impl Carrier for Frames {
     fn close_all(&mut self) {
         self.stack.iwarp.listeners = Default::default();
         for id in self.stack.sessions.ids() {
-            self.stack.with_iwarp(id.index, |iwarp| iwarp.release());
+            self.stack.with_iwarp(id.index(), |iwarp| iwarp.release());
         }
     }
 
@@ -252,12 +252,12 @@ impl Carrier for Frames {
         stack.iwarp.listeners = Default::default();
         for id in stack.sessions.ids() {
             // The session may be what the panic has left half changed.
-            let fail = || stack.with_iwarp(id.index, |iwarp| iwarp.step(Input::Failed(Failure::Reset)));
+            let fail = || stack.with_iwarp(id.index(), |iwarp| iwarp.step(Input::Failed(Failure::Reset)));
             let _ = catch_unwind(AssertUnwindSafe(fail));
-            stack.sessions[id.index].iwarp.abandon();
+            stack.sessions[id.index()].iwarp.abandon();
         }
         for id in stack.sessions.ids() {
-            stack.sessions[id.index].tcp.abort(&mut stack.tcp);
+            stack.sessions[id.index()].tcp.abort(&mut stack.tcp);
             stack.tcp.net.outbox.flush(self.link.as_mut());
         }
     }

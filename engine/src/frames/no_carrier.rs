@@ -32,8 +32,8 @@ impl Stack {
     /// Gives each connect that has waited for the carrier its whole timeout.
     pub fn handle_carrier(&mut self) {
         for id in self.sessions.ids() {
-            if self.carrier_deadline(id.index).is_some_and(|deadline| self.now() < deadline) {
-                self.restart_connect(id.index);
+            if self.carrier_deadline(id.index()).is_some_and(|deadline| self.now() < deadline) {
+                self.restart_connect(id.index());
             }
         }
         self.network.carrier = CarrierState::Present;

@@ -60,7 +60,7 @@ impl Session {
     /// Its place among the engine's sessions.
     #[inline(always)]
     pub fn index(&self) -> usize {
-        self.iwarp.id.index
+        self.iwarp.id.index()
     }
 
     /// Its [`Dial`], while its SYN is unanswered as far as TCP knows.
@@ -176,7 +176,7 @@ impl Sessions {
 
         self.time_wait.insert(session.iwarp.id);
         let oldest = self.time_wait.first().filter(|_| self.time_wait.len() > MAX_TIME_WAIT)?;
-        Some(oldest.index)
+        Some(oldest.index())
     }
 
     #[inline]
@@ -204,7 +204,7 @@ impl Sessions {
 
     /// The index of a connection that has not gone.
     pub fn find(&self, id: ConnectionId) -> Option<usize> {
-        self.slab.get(id.index).filter(|session| session.iwarp.id == id).map(|_| id.index)
+        self.slab.get(id.index()).filter(|session| session.iwarp.id == id).map(|_| id.index())
     }
 
     /// The index of the connection between two ports.

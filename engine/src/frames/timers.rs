@@ -99,21 +99,21 @@ impl Stack {
     /// The link has come up, so whatever has backed off is tried again at once.
     fn retry_all(&mut self) {
         for id in self.sessions.ids() {
-            let session = &mut self.sessions[id.index];
+            let session = &mut self.sessions[id.index()];
             session.tcp.retransmit_now(&self.tcp);
             if let Some(hop) = session.hop.filter(|_| !session.is_resolved) {
                 self.network.neighbours.solicit(hop, &self.network.interface, &mut self.tcp.net);
             }
-            self.schedule(id.index);
+            self.schedule(id.index());
         }
     }
 
     fn fail_all(&mut self, failure: Failure, is_affected: impl Fn(&Session) -> bool) {
         for id in self.sessions.ids() {
-            if is_affected(&self.sessions[id.index]) {
-                self.sessions[id.index].tcp.fail(failure, &mut self.tcp);
-                self.relay_tcp_events(id.index);
-                self.schedule(id.index);
+            if is_affected(&self.sessions[id.index()]) {
+                self.sessions[id.index()].tcp.fail(failure, &mut self.tcp);
+                self.relay_tcp_events(id.index());
+                self.schedule(id.index());
             }
         }
     }

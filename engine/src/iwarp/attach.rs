@@ -46,7 +46,7 @@ impl<S: Socket> Handler<'_, S> {
         }
 
         let id = self.connection.id;
-        locked.open(EngineSlot::new(id.engine, id.index, self.socket.segment_size() as u16));
+        locked.open(EngineSlot::new(id.engine(), id.index(), self.socket.segment_size() as u16));
         let mut queues = locked.queues.take().expect("a queue pair has one connection at a time");
         queues.meter = self.cx.meter.clone();
         let mut rdmap = Rdmap::new(terms, &mut queues);

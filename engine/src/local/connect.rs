@@ -30,7 +30,7 @@ impl Stack {
         session.iwarp.assign(qp, args.observer);
 
         let id = session.iwarp.id;
-        self.schedule(id.index);
+        self.schedule(id.index());
         Ok(id)
     }
 

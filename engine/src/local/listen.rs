@@ -33,7 +33,7 @@ impl Stack {
 
         let id = session.iwarp.id;
         self.iwarp.listeners.add_half_open(id);
-        self.with_iwarp(id.index, |iwarp| iwarp.handle_connected());
+        self.with_iwarp(id.index(), |iwarp| iwarp.handle_connected());
     }
 
     fn turn_away(&mut self, channel: ChannelId, peers_id: StreamId, answer: Kind, why: Dropped) {
@@ -44,7 +44,7 @@ impl Stack {
     /// Gives queued requests another chance, oldest first.
     pub fn report_queued_requests(&mut self) {
         for id in self.iwarp.listeners.poll_waiting(BATCH) {
-            self.with_iwarp(id.index, |iwarp| iwarp.report_request());
+            self.with_iwarp(id.index(), |iwarp| iwarp.report_request());
         }
     }
 }

@@ -124,7 +124,7 @@ impl Sessions {
 
     /// The index of a connection that has not gone.
     pub fn find(&self, id: ConnectionId) -> Option<usize> {
-        self.slab.get(id.index).filter(|session| session.iwarp.id == id).map(|_| id.index)
+        self.slab.get(id.index()).filter(|session| session.iwarp.id == id).map(|_| id.index())
     }
 
     pub fn len(&self) -> usize {

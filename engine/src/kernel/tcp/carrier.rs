@@ -171,8 +171,8 @@ impl IwarpCarrier for Stack {
 
     fn control(&mut self, id: ConnectionId, op: Op) -> Result<()> {
         self.find(id).ok_or(Error(libc::ECONNRESET))?;
-        self.with_iwarp(id.index, |iwarp| iwarp.control(op))?;
-        self.update_unattached(id.index);
+        self.with_iwarp(id.index(), |iwarp| iwarp.control(op))?;
+        self.update_unattached(id.index());
         self.report_queued_requests();
         Ok(())
     }

@@ -31,10 +31,10 @@ impl Stack {
 
         let stream = Stream::new(Tuple::new(args.local, args.remote), args.tos, self.now);
         let id = self.insert(stream, endpoint, args.lease).ok_or(Error(libc::ENOMEM))?;
-        self.dial(id.index).inspect_err(|_| self.remove(id.index))?;
+        self.dial(id.index()).inspect_err(|_| self.remove(id.index()))?;
 
-        self.sessions[id.index].iwarp.assign(qp, args.observer);
-        self.schedule(id.index);
+        self.sessions[id.index()].iwarp.assign(qp, args.observer);
+        self.schedule(id.index());
         Ok(id)
     }
 

@@ -135,17 +135,17 @@ impl Stack {
         let Some(id) = self.insert(stream, endpoint, listener.lease.clone()) else {
             return self.turn_away(&socket, Dropped::NoMemory);
         };
-        if self.poller.add(&socket, Token::Session(id.index), EventFlags::IN).is_err() {
-            self.remove(id.index);
+        if self.poller.add(&socket, Token::Session(id.index()), EventFlags::IN).is_err() {
+            self.remove(id.index());
             return self.turn_away(&socket, Dropped::NoMemory);
         }
 
-        let stream = &mut self.sessions[id.index].stream;
+        let stream = &mut self.sessions[id.index()].stream;
         stream.socket = Some(Arc::new(socket));
         stream.interest = EventFlags::IN;
         stream.state = State::Open;
-        self.update_unattached(id.index);
-        self.with_iwarp(id.index, |iwarp| iwarp.handle_connected());
+        self.update_unattached(id.index());
+        self.with_iwarp(id.index(), |iwarp| iwarp.handle_connected());
     }
 
     fn turn_away(&mut self, socket: &PrivateFd, why: Dropped) {
@@ -156,7 +156,7 @@ impl Stack {
     /// Gives queued requests another chance, oldest first.
     pub fn report_queued_requests(&mut self) {
         for id in self.iwarp.listeners.poll_waiting(BATCH) {
-            self.with_iwarp(id.index, |iwarp| iwarp.report_request());
+            self.with_iwarp(id.index(), |iwarp| iwarp.report_request());
         }
     }
 }

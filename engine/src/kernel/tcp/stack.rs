@@ -149,7 +149,7 @@ impl Stack {
 
     /// A session that has not gone.
     pub fn find(&self, id: ConnectionId) -> Option<&Session> {
-        self.sessions.get(id.index).map(Box::as_ref).filter(|session| session.iwarp.id == id)
+        self.sessions.get(id.index()).map(Box::as_ref).filter(|session| session.iwarp.id == id)
     }
 
     /// A list that stays valid while sessions are changed.

@@ -68,7 +68,7 @@ fn run(seed: u64, make_stream: impl FnOnce(Vec<u8>, &mut StdRng) -> Vec<u8>) -> 
         let data = Data::Registered(&[]);
         let send = SendRequest { id: 0, operation: Operation::Send(Extra::None), flags: SendFlags::empty(), data };
         if qp.pair.sends.lock().post(&send).is_ok() {
-            rig.stack.note_work(id.index);
+            rig.stack.note_work(id.index());
         }
 
         let piece = rest.split_off(..random.random_range(1..=rest.len().min(2 * FPDU))).unwrap();
