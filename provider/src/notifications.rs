@@ -57,7 +57,7 @@ impl Event for Notification {
 
 /// One object's events on one queue.
 pub struct Source {
-    /// Each event holds its source.
+    /// Itself, for each event to hold, since [`Observer::notify`] has only `&self`.
     this: Weak<Source>,
     queue: Queue,
     object: AtomicPtr<c_void>,

@@ -1,4 +1,5 @@
-//! What an outgoing rdma_cm connection to another host keeps until TCP has found the listener. `dialling` has its steps.
+//! What an outgoing rdma_cm connection to another host keeps until it is open, or for longer if it has moved.
+//! `dialling` has its steps.
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -146,7 +146,7 @@ impl Stack {
         self.set_mapping(index, Mapping::Settled);
     }
 
-    /// Frees an open connection's [`Dial`], unless that holds other ports than TCP's.
+    /// Frees an open connection's [`Dial`], unless it has moved. The `Dial` then has the ports that the program knows.
     #[cold]
     pub fn shed_dial(&mut self, index: usize) {
         self.end_dial(index);

@@ -15,7 +15,7 @@ const MAX_UNATTACHED: usize = 4096;
 /// How long a peer has to send its request, or to close, before its connection may give way to a new one.
 const TIME_FOR_PEER: Duration = Duration::from_millis(500);
 
-/// A port that has had no room for so long is reported. By then every peer's time is over.
+/// A port that has had no room for so long is reported. By then only the program's answers can be the cause.
 const LONG_PAUSE: Duration = Duration::from_secs(1);
 
 impl Stack {
