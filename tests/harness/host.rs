@@ -3,7 +3,7 @@
 use std::{env, fs};
 
 use crate::isolation::is_real_root;
-use crate::{Output, Process, compile, copy_product, sh, spawn, wait_until};
+use crate::{Output, Process, Release, compile, copy_product, sh, spawn, wait_until};
 
 /// The server's address on a DPDK link, from the range set aside for tests (RFC 2544).
 pub const A: &str = "198.18.0.1";
@@ -172,6 +172,17 @@ impl Pair {
     pub fn rping(&self, flags: &str) {
         let common = format!("-a {} -C 10 -V {flags}", self.address);
         self.run(&format!("rping -s {common}"), &format!("rping -c -v {common}")).expect("rdma-ping-9");
+    }
+
+    /// The same with a release's own rping. The client's end is not awaited, since from release 59 a race of its own
+    /// can keep it from ending (docs/rdma-core.md).
+    #[track_caller]
+    pub fn rping_of(&self, release: &Release) {
+        let rping = release.program(&format!("rping -a {} -C 10 -V", self.address));
+        let server = self.server.serve(&format!("{rping} -s"));
+        let mut client = self.client.spawn(&format!("stdbuf -oL {rping} -c -v"));
+        client.wait_for_text("rdma-ping-9");
+        server.succeed();
     }
 
     /// Runs a perftest command at both ends. It must print a row of results that are not zero.

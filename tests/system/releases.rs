@@ -15,14 +15,10 @@ fn its_programs_run_on_its_own_libraries() {
 
         let pingpong = release.program("ibv_rc_pingpong -n 100 -c -e");
         pair.run(&pingpong, &format!("{pingpong} 127.0.0.1")).expect("100 iters");
-        let rping = release.program("rping -a 127.0.0.1 -C 10 -V");
-        let server = pair.server.serve(&format!("{rping} -s"));
-        // The client's end is not awaited, since a race of its own can keep it from ending (docs/rdma-core.md).
-        let mut client = pair.client.spawn(&format!("stdbuf -oL {rping} -c -v"));
-        client.wait_for_text("rdma-ping-9");
-        server.succeed();
+        pair.rping_of(&release);
         pair.run(&release.program("rdma_server"), &release.program("rdma_client -s 127.0.0.1")).expect("end 0");
 
+        let rping = release.program("rping");
         let loaded = pair.server.run(&format!("env LD_TRACE_LOADED_OBJECTS=1 {rping}")).text;
         let libraries: Vec<_> =
             loaded.lines().filter(|line| line.contains("libibverbs") || line.contains("librdmacm")).collect();

@@ -169,13 +169,9 @@ fn datagrams_take_ud_on_roce_and_the_kernel_on_iwarp() {
 fn verbs_programs_are_not_disturbed_by_librspreload() {
     let release = Release::newest();
     isolated(|| {
-        for (library, rping) in [(system_preload(), "rping".into()), (preload_of(&release), release.program("rping"))] {
-            for pair in pairs() {
-                let rping = format!("{rping} -a {} -C 10 -V", pair.address);
-                preloading(&pair, &library)
-                    .run(&format!("{rping} -s"), &format!("{rping} -c -v"))
-                    .expect("rdma-ping-9");
-            }
+        for pair in pairs() {
+            preloading(&pair, &system_preload()).rping("");
+            preloading(&pair, &preload_of(&release)).rping_of(&release);
         }
     });
 }
