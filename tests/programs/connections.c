@@ -565,20 +565,31 @@ CASE(synchronous_ids)
 	CHECK(id->event->event == RDMA_CM_EVENT_ADDR_RESOLVED && !rdma_destroy_id(id));
 }
 
+static in_addr_t source_of_resolved_id(void)
+{
+	struct rdma_cm_id *id = resolve("7471");
+	in_addr_t source = id->route.addr.src_sin.sin_addr.s_addr;
+	struct rdma_event_channel *channel = id->channel;
+	CHECK(!rdma_destroy_id(id));
+	rdma_destroy_event_channel(channel);
+	return source;
+}
+
 /* The address is this host's at first, and then that of the namespace `far`. */
 CASE(address_moves_away)
 {
-	struct rdma_cm_id *id = resolve("7471");
-	CHECK(!rdma_destroy_id(id));
-	CHECK(!system("ip addr del 198.18.0.9/24 dev va && ip -n far addr add 198.18.0.9/24 dev vb"));
+	/* Many times, so that the device also learns of a move in the middle of a call. */
+	for (int move = 0; move < 10; move++) {
+		while (source_of_resolved_id() != inet_addr(address))
+			usleep(1000);
+		CHECK(!system("ip addr del 198.18.0.9/24 dev va && ip -n far addr add 198.18.0.9/24 dev vb"));
 
-	in_addr_t source;
-	do {
-		id = resolve("7471");
-		source = id->route.addr.src_sin.sin_addr.s_addr;
-		struct rdma_event_channel *channel = id->channel;
-		CHECK(!rdma_destroy_id(id));
-		rdma_destroy_event_channel(channel);
-	} while (source == inet_addr(address));
-	CHECK(source == inet_addr("198.18.0.1"));
+		in_addr_t source;
+		do
+			source = source_of_resolved_id();
+		while (source == inet_addr(address));
+		CHECK(source == inet_addr("198.18.0.1"));
+
+		CHECK(!system("ip -n far addr del 198.18.0.9/24 dev vb && ip addr add 198.18.0.9/24 dev va"));
+	}
 }

@@ -76,6 +76,23 @@ pub unsafe fn resolve_address(
         tracing::error!("{destination} is not on the interface that its scope names; see `ip -6 address`");
         return Ok(report_unresolved(id, state, destination, libc::ENODEV));
     }
+
+    match resolve_ends(id, state, source, destination) {
+        // The address that was chosen has left the host before it could be bound. The device knows that now.
+        Err(Error(libc::EADDRNOTAVAIL)) if source.is_none_or(|source| source.ip().is_unspecified()) => {
+            resolve_ends(id, state, source, destination)
+        }
+        resolved => resolved,
+    }
+}
+
+/// Gives an id its two ends, and posts the event that says whether it has them.
+fn resolve_ends(
+    id: Ref<Id>,
+    state: &mut State,
+    source: Option<SocketAddr>,
+    destination: SocketAddr,
+) -> Result<Ref<Id>> {
     let (local, remote) = match find_ends(id.device(), source, destination) {
         Err(Error(errno @ libc::ENETUNREACH)) => return Ok(report_unresolved(id, state, destination, errno)),
         ends => ends?,
