@@ -104,8 +104,9 @@ fn weft_and_linux_rxe_work_together_in_both_roles() {
         Interop { guest, weft, addresses: ("fd00::1", "fd00::3") }.rping("-S 5001");
 
         // rxe repeats a lost packet only after seconds, so it is weft's packets that are lost.
+        // The period exceeds a Read's 40 packets. With a shorter one, each of rxe's retries could lose the same packet.
         guest.sh("nft add table inet lossy; nft 'add chain inet lossy input { type filter hook input priority 0; }'
-                  nft add rule inet lossy input udp dport 4791 numgen inc mod 37 == 20 counter drop");
+                  nft add rule inet lossy input udp dport 4791 numgen inc mod 53 == 20 counter drop");
         ipv4.rping("-S 40001");
         assert!(!guest.sh("nft list ruleset").expect("packets").text.contains("packets 0 "));
     });
