@@ -122,7 +122,7 @@ impl Process {
     #[track_caller]
     pub fn succeed(self) -> Output {
         let output = self.finish();
-        assert!(output.status.success(), "`{}` ended with {}", output.line, output.status);
+        assert!(output.status.success(), "`{}` ended with {}:\n{}", output.line, output.status, output.last_lines());
         output
     }
 
@@ -195,6 +195,12 @@ impl Output {
     pub fn logged(&self, counter: &str) -> Vec<u64> {
         let values = self.text.split_whitespace().filter_map(|word| word.strip_prefix(counter)?.strip_prefix('='));
         values.map(|value| value.parse().unwrap()).collect()
+    }
+
+    /// The end of what it printed, which most often says why it failed.
+    fn last_lines(&self) -> String {
+        let lines: Vec<_> = self.text.lines().collect();
+        lines[lines.len().saturating_sub(8)..].join("\n")
     }
 
     /// Asserts that it printed one line and no more, which holds `text`.
