@@ -99,35 +99,6 @@ impl Source {
         self.object.store(object.cast(), Ordering::Release);
     }
 
-    /// Queues an event. On a completion channel the kind is never read.
-    pub fn raise(&self, event: AsyncEvent) {
-        if !matches!(event, AsyncEvent::Completion) && weft_verbs::is_exiting() {
-            return;
-        }
-
-        let kind = match event {
-            AsyncEvent::Completion | AsyncEvent::Overrun => IBV_EVENT_CQ_ERR,
-            AsyncEvent::Limit => IBV_EVENT_SRQ_LIMIT_REACHED,
-            AsyncEvent::AccessError => IBV_EVENT_QP_ACCESS_ERR,
-            AsyncEvent::RequestError => IBV_EVENT_QP_REQ_ERR,
-            AsyncEvent::Fatal => IBV_EVENT_QP_FATAL,
-            AsyncEvent::LastReceive => IBV_EVENT_QP_LAST_WQE_REACHED,
-            AsyncEvent::Established => IBV_EVENT_COMM_EST,
-            AsyncEvent::Drained => IBV_EVENT_SQ_DRAINED,
-        };
-        self.raised.fetch_add(1, Ordering::Relaxed);
-
-        let notification = Notification { kind, source: self.this.upgrade() };
-        let Some(DirectWake { waker, open_channels }) = &self.direct_wake else { return self.queue.push(notification) };
-
-        open_channels.add_event();
-        if !waker.disarm() {
-            self.queue.push(notification);
-        } else if self.queue.push_claimed(notification) {
-            open_channels.check_later(Arc::downgrade(&self.queue) as _);
-        }
-    }
-
     fn count_as_read(&self, count: u32) {
         if let Some(wake) = &self.direct_wake {
             wake.open_channels.remove_events(count);
@@ -173,8 +144,33 @@ impl Source {
 }
 
 impl Observer for Source {
+    /// Queues an event. On a completion channel the kind is never read.
     fn notify(&self, event: AsyncEvent) {
-        self.raise(event);
+        if !matches!(event, AsyncEvent::Completion) && weft_verbs::is_exiting() {
+            return;
+        }
+
+        let kind = match event {
+            AsyncEvent::Completion | AsyncEvent::Overrun => IBV_EVENT_CQ_ERR,
+            AsyncEvent::Limit => IBV_EVENT_SRQ_LIMIT_REACHED,
+            AsyncEvent::AccessError => IBV_EVENT_QP_ACCESS_ERR,
+            AsyncEvent::RequestError => IBV_EVENT_QP_REQ_ERR,
+            AsyncEvent::Fatal => IBV_EVENT_QP_FATAL,
+            AsyncEvent::LastReceive => IBV_EVENT_QP_LAST_WQE_REACHED,
+            AsyncEvent::Established => IBV_EVENT_COMM_EST,
+            AsyncEvent::Drained => IBV_EVENT_SQ_DRAINED,
+        };
+        self.raised.fetch_add(1, Ordering::Relaxed);
+
+        let notification = Notification { kind, source: self.this.upgrade() };
+        let Some(DirectWake { waker, open_channels }) = &self.direct_wake else { return self.queue.push(notification) };
+
+        open_channels.add_event();
+        if !waker.disarm() {
+            self.queue.push(notification);
+        } else if self.queue.push_claimed(notification) {
+            open_channels.check_later(Arc::downgrade(&self.queue) as _);
+        }
     }
 }
 

@@ -107,9 +107,9 @@ pub fn new(
 /// Sends each of a queue's events to where the program waits for it.
 fn observer(errors: Arc<Source>, completions: Option<Arc<Source>>) -> Arc<dyn Observer> {
     Arc::new(move |event| match (event, &completions) {
-        (AsyncEvent::Completion, Some(completions)) => completions.raise(event),
+        (AsyncEvent::Completion, Some(completions)) => completions.notify(event),
         (AsyncEvent::Completion, None) => {}
-        _ => errors.raise(event),
+        _ => errors.notify(event),
     })
 }
 
