@@ -5,6 +5,8 @@ use std::net::UdpSocket;
 use weft_tests::{A, B, Guest, Host, Output, Pair, WAIT_TIMEOUT, counter, sh, spawn, with_guest};
 
 const LINK: &str = "--link net_af_packet0,iface=tap0,qdisc_bypass=0";
+/// siw overlooks the first FPDUs until it has had a CPU, which an emulated guest may lack for long.
+const WAIT_FOR_SIW: &str = "--first-fpdu-delay 500ms";
 /// The guest's address and weft's, in each family.
 const ADDRESSES: [(&str, &str); 2] = [(A, B), ("fd00::1", "fd00::2")];
 
@@ -64,7 +66,7 @@ fn weft_follows_the_listeners_that_iwpmd_moves_and_answers_its_requests() {
              iwpmd; until [ $(ss -Hlun | wc -l) = 4 ]; do sleep 0.1; done"
         ));
         let port = format!("{LINK} --addr {B}/24 --addr fd00::2/64");
-        let direct = Host::new(&port);
+        let direct = Host::new(&port).with(WAIT_FOR_SIW);
         connect_every_way(guest, &direct);
         compare_ports(guest, &direct.with("--cores 0,1"));
 
@@ -73,7 +75,7 @@ fn weft_follows_the_listeners_that_iwpmd_moves_and_answers_its_requests() {
         let mut switch = spawn(&format!("exec weft switch --name shared {port} --tap host0"));
         switch.wait_for_text("is ready");
         let kernels_mapper = UdpSocket::bind((B, 3935)).unwrap();
-        connect_every_way(guest, &Host::new("--link switch:shared"));
+        connect_every_way(guest, &Host::new("--link switch:shared").with(WAIT_FOR_SIW));
         assert!(counter(switch.pid(), "mapper_requests_in") >= 2);
 
         // The first that a mapper of this kernel's hears is about a port that no program on the switch has.

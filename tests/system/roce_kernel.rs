@@ -35,9 +35,10 @@ fn filter_input(rule: &str) {
     ));
 }
 
-/// Does something to every 23rd of those messages that are longer than `length`.
+/// Does something to every 61st of those messages that are longer than `length`. That is more than the packets of a
+/// Read of 60,000 bytes, so that its retries cannot each lose the same one.
 fn tamper(length: usize, action: &str) {
-    filter_input(&format!("udp length '>' {length} numgen inc mod 23 == 20 {action}"));
+    filter_input(&format!("udp length '>' {length} numgen inc mod 61 == 20 {action}"));
 }
 
 #[test]
