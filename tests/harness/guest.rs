@@ -11,6 +11,10 @@ use crate::{Output, Process, copy_product, isolated_for, sh, source_root, spawn}
 
 const LIMIT: Duration = Duration::from_secs(900);
 
+/// Flags for a weft that connects to the guest's siw. siw overlooks the first FPDUs until it has had a CPU, which an
+/// emulated guest may lack for long.
+pub const WAIT_FOR_SIW: &str = "--first-fpdu-delay 500ms";
+
 /// Runs in the guest, and starts each job that appears in the shared directory.
 const AGENT: &str = r#"cd "$OUT"; PATH=$OUT:$PATH; touch .jobs/ready
 while sleep 0.1; do

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use crate::process::LOGS;
+use crate::process::{LOGS, last_lines};
 use crate::product::{PRODUCT_VARIABLE, product};
 
 /// Set inside the namespaces: to `root` if the real root made them, and otherwise to `user`.
@@ -93,9 +93,7 @@ fn print_logs(logs: &Path) {
     files.sort();
     for file in &files[files.len().saturating_sub(8)..] {
         let text = String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned();
-        let lines: Vec<_> = text.lines().collect();
-        let Some((command, output)) = lines.split_first() else { continue };
-        println!("$ {command}");
-        output[output.len().saturating_sub(25)..].iter().for_each(|line| println!("    {line:.300}"));
+        let Some((command, output)) = text.split_once('\n') else { continue };
+        print!("$ {command}\n{}", last_lines(output, 25));
     }
 }

@@ -32,7 +32,7 @@ mod storage;
 mod ucx;
 
 pub use card::{Card, Cards, Model, firmware};
-pub use guest::{Guest, prepare_guest, with_guest};
+pub use guest::{Guest, WAIT_FOR_SIW, prepare_guest, with_guest};
 pub use host::{A, B, Host, Pair, add_interface, sh_unprivileged};
 pub use isolation::{isolated, isolated_for};
 pub use mpi::{check_ranks, compile_ranks};

@@ -46,6 +46,12 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// The end of what a command printed, for the report of a failure: indented, and with long lines cut short.
+pub(crate) fn last_lines(text: &str, count: usize) -> String {
+    let earlier = text.lines().count().saturating_sub(count);
+    text.lines().skip(earlier).map(|line| format!("    {line:.300}\n")).collect()
+}
+
 /// A running command. Dropping it kills its process group.
 #[must_use = "dropping a process kills it"]
 pub struct Process {
@@ -122,7 +128,8 @@ impl Process {
     #[track_caller]
     pub fn succeed(self) -> Output {
         let output = self.finish();
-        assert!(output.status.success(), "`{}` ended with {}:\n{}", output.line, output.status, output.last_lines());
+        let Output { line, status, text } = &output;
+        assert!(status.success(), "`{line}` ended with {status}:\n{}", last_lines(text, 8));
         output
     }
 
@@ -195,12 +202,6 @@ impl Output {
     pub fn logged(&self, counter: &str) -> Vec<u64> {
         let values = self.text.split_whitespace().filter_map(|word| word.strip_prefix(counter)?.strip_prefix('='));
         values.map(|value| value.parse().unwrap()).collect()
-    }
-
-    /// The end of what it printed, which most often says why it failed.
-    fn last_lines(&self) -> String {
-        let lines: Vec<_> = self.text.lines().collect();
-        lines[lines.len().saturating_sub(8)..].join("\n")
     }
 
     /// Asserts that it printed one line and no more, which holds `text`.

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use weft_tests::{A, B, Guest, Host, Output, Pair, isolated_for, prepare_guest, sh, source_root, spawn, with_guest};
+use weft_tests::{
+    A, B, Guest, Host, Output, Pair, WAIT_FOR_SIW, isolated_for, prepare_guest, sh, source_root, spawn, with_guest,
+};
 
 use crate::selftest::expect_pass;
 
@@ -78,8 +80,7 @@ fn weft_and_linux_siw_work_together_in_both_roles() {
             "set -e; ip link set eth0 up; ip addr add {A}/24 dev eth0; ip addr add fd00::1/64 dev eth0 nodad
              modprobe siw; rdma link add siw0 type siw netdev eth0"
         ));
-        // siw overlooks the first FPDUs until it has had a CPU, which an emulated guest may lack for long.
-        let patient = Host::new("--first-fpdu-delay 500ms");
+        let patient = Host::new(WAIT_FOR_SIW);
         let on_tap = patient.with("--link net_af_packet0,iface=tap0,qdisc_bypass=0");
         let weft = on_tap.with(&format!("--addr {B}/24 --addr fd00::2/64"));
         let plain = Interop { guest, weft: weft.clone(), addresses: (A, B) };

@@ -2,11 +2,9 @@
 
 use std::net::UdpSocket;
 
-use weft_tests::{A, B, Guest, Host, Output, Pair, WAIT_TIMEOUT, counter, sh, spawn, with_guest};
+use weft_tests::{A, B, Guest, Host, Output, Pair, WAIT_FOR_SIW, WAIT_TIMEOUT, counter, sh, spawn, with_guest};
 
 const LINK: &str = "--link net_af_packet0,iface=tap0,qdisc_bypass=0";
-/// siw overlooks the first FPDUs until it has had a CPU, which an emulated guest may lack for long.
-const WAIT_FOR_SIW: &str = "--first-fpdu-delay 500ms";
 /// The guest's address and weft's, in each family.
 const ADDRESSES: [(&str, &str); 2] = [(A, B), ("fd00::1", "fd00::2")];
 
