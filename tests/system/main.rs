@@ -36,6 +36,7 @@ mod stock;
 mod summary;
 mod switch;
 mod sysfs;
+mod teardown;
 mod ucx;
 mod verbs;
 mod vfio;

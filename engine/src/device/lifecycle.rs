@@ -149,6 +149,7 @@ impl Device {
         }
 
         for index in 0..self.cores().len() {
+            self.send_posted(index);
             let _ = self.with_carrier(index, |carrier| carrier.close_all());
         }
         self.settle();

@@ -73,8 +73,10 @@ impl Device {
         Err(Error(libc::ENOMEM))
     }
 
-    /// Its connection acknowledges what was delivered, and closes.
+    /// Its connection sends what can leave at once, acknowledges what was delivered, and closes.
     pub fn destroy_qp(&self, qp: &Qp) {
+        self.send_posted_to(qp);
+
         let control = &mut *self.control();
         if !self.qps.remove(qp) {
             return;
@@ -94,6 +96,10 @@ impl Device {
         if change.ird.max(change.ord).is_some_and(|depth| depth > self.settings.read_depth.into()) {
             return Err(Error::invalid("more outstanding Reads than the `read_depth` setting"));
         }
+        if change.state.is_some_and(|to| to != State::ReadyToSend) {
+            self.send_posted_to(qp);
+        }
+
         if self.speaks_roce() { self.modify_roce_qp(qp, change) } else { self.modify_iwarp_qp(qp, change) }
     }
 

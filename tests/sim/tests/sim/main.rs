@@ -19,4 +19,5 @@ mod roce;
 mod runs;
 mod seeds;
 mod tcp;
+mod teardown;
 mod terminates;
