@@ -38,12 +38,19 @@ pub fn spawn(line: &str) -> Process {
 
 /// Waits for a condition, which `what` names in the failure.
 #[track_caller]
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, holds: impl FnMut() -> bool) {
+    assert!(holds_in_time(holds), "gave up waiting until {what}");
+}
+
+fn holds_in_time(mut holds: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < WAIT_TIMEOUT, "gave up waiting until {what}");
+        if start.elapsed() >= WAIT_TIMEOUT {
+            return false;
+        }
         thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(100)));
     }
+    true
 }
 
 /// The end of what a command printed, for the report of a failure: indented, and with long lines cut short.
@@ -85,13 +92,15 @@ impl Process {
     /// Waits for a condition, and fails at once if the process ends without it.
     #[track_caller]
     pub fn wait_for(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
-        let what = format!("`{}` {what}", self.line);
         let mut held = false;
-        wait_until(&what, || {
+        let is_over = holds_in_time(|| {
             let running = self.is_running();
             held = holds(self);
             held || !running
         });
+
+        let what = format!("`{}` {what}", self.line);
+        assert!(is_over, "gave up waiting until {what}:\n{}", last_lines(&self.text(), 8));
         assert!(held, "waited until {what}, but it ended with {}", self.child.wait().unwrap());
     }
 
@@ -120,7 +129,8 @@ impl Process {
     /// Waits for it to end, in whatever way.
     #[track_caller]
     pub fn finish(mut self) -> Output {
-        wait_until(&format!("`{}` ends", self.line), || !self.is_running());
+        let has_ended = holds_in_time(|| !self.is_running());
+        assert!(has_ended, "gave up waiting until `{}` ends:\n{}", self.line, last_lines(&self.text(), 8));
         Output { status: self.child.wait().unwrap(), text: self.text(), line: self.line.clone() }
     }
 
