@@ -129,9 +129,6 @@ pub(crate) trait Carrier: Send {
     /// Sends what has been queued.
     fn flush(&mut self);
 
-    /// Whether [`Self::flush`] may have anything to send.
-    fn has_output(&self) -> bool;
-
     /// Reserves a port against the other processes that share the device's addresses. Only the first engine is asked.
     fn claim_port(&mut self, port: u16) -> io::Result<()>;
 

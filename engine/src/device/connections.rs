@@ -166,7 +166,7 @@ impl Device {
 
     /// Closes or rejects a connection whose program has lost interest. Its observer hears nothing more.
     pub fn release(&self, connection: ConnectionId) {
-        self.send_posted(connection.engine());
+        self.answer_doorbells();
         let _ = self.control_connection(connection, Op::Release);
     }
 

@@ -8,14 +8,12 @@ use weft_verbs::{CompletionQueue, Cqe};
 use super::core::Engine;
 use super::state::{Device, Drive};
 use crate::carrier::{Activity, Carrier, IwarpCarrier, RoceCarrier};
-use crate::{Error, Qp, Result};
+use crate::{Error, Result};
 
 /// After this many empty polls of one queue, a caller starts to offer its CPU to others.
 const POLLS_BEFORE_YIELDING: u32 = 1024;
 /// Enough turns to empty a full ring.
 const TURNS_TO_CATCH_UP: usize = 16;
-/// How often an engine sends before posted work is cut off. Each time gives a queue pair a burst of frames.
-const FLUSHES_BEFORE_TEARDOWN: usize = 64;
 
 impl Device {
     /// Runs a control call on an engine's carrier, and sends what comes of it. Fails with `ENETDOWN` if there is none.
@@ -56,28 +54,6 @@ impl Device {
                 carrier.set_time(self.now());
                 call(carrier);
             }
-        }
-    }
-
-    /// Sends what waits for an engine's next turns, ahead of a call that would discard it. It waits for no peer.
-    ///
-    /// The verbs promise nothing for such requests. But a NIC sends them long before that call can reach it, and
-    /// programs count on that: `mckey` destroys its queue pair straight after ten unsignaled Sends.
-    pub(super) fn send_posted(&self, index: usize) {
-        let _ = self.with_carrier(index, |carrier| {
-            for _ in 0..FLUSHES_BEFORE_TEARDOWN {
-                if !carrier.has_output() {
-                    break;
-                }
-                carrier.flush();
-            }
-        });
-    }
-
-    /// [`Self::send_posted`] on a queue pair's engine, if it has requests outstanding.
-    pub(super) fn send_posted_to(&self, qp: &Qp) {
-        if let Some(slot) = qp.doorbell.slot().filter(|_| qp.pair.has_sends()) {
-            self.send_posted(slot.engine());
         }
     }
 

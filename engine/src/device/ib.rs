@@ -118,11 +118,13 @@ impl Device {
 
     /// Asks the peer to disconnect, or answers its request. It is never too late or too often to ask.
     pub fn disconnect_ib(&self, id: CmId) {
+        self.answer_doorbells();
         let _ = self.with_cm(|cm, now| cm.manager.disconnect(id, now));
     }
 
     /// Disconnects or rejects if need be, and forgets the ID. Its observer hears nothing more.
     pub fn release_ib(&self, id: CmId) {
+        self.answer_doorbells();
         let _ = self.with_cm(|cm, now| cm.release(id, now));
     }
 

@@ -16,6 +16,8 @@ impl Device {
 
     /// Once this returns, no engine touches the key's earlier memory.
     pub fn reregister(&self, stag: Stag, region: Region) -> Result<()> {
+        self.answer_doorbells();
+
         let control = &mut *self.control();
         control.keys.replace(stag, region)?;
         self.mirror(control, stag);
@@ -32,6 +34,8 @@ impl Device {
 
     /// Ends a region or a window. Once this returns, no engine touches its memory.
     pub fn remove_key(&self, stag: Stag) -> Result<()> {
+        self.answer_doorbells();
+
         let control = &mut *self.control();
         control.keys.remove(stag)?;
         self.mirror(control, stag);

@@ -148,8 +148,8 @@ impl Device {
             return;
         }
 
+        self.send_all_posted();
         for index in 0..self.cores().len() {
-            self.send_posted(index);
             let _ = self.with_carrier(index, |carrier| carrier.close_all());
         }
         self.settle();

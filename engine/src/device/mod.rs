@@ -23,6 +23,7 @@ mod qp_table;
 mod qps;
 mod roce;
 mod state;
+mod teardown;
 mod threads;
 mod transport;
 mod udp_ports;

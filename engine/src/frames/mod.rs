@@ -160,7 +160,7 @@ impl Carrier for Frames {
         if self.stack.timers.is_due(now) {
             self.stack.run_timers(self.link.as_mut());
         }
-        if self.has_output() {
+        if self.stack.has_output() || !self.stack.cx.doorbell.is_empty() {
             self.stack.transmit(self.link.as_mut());
         }
 
@@ -230,11 +230,6 @@ impl Carrier for Frames {
     #[inline]
     fn flush(&mut self) {
         self.transmit_or_turn();
-    }
-
-    #[inline(always)]
-    fn has_output(&self) -> bool {
-        self.stack.has_output() || !self.stack.cx.doorbell.is_empty()
     }
 
     fn claim_port(&mut self, port: u16) -> io::Result<()> {

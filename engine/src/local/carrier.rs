@@ -176,10 +176,6 @@ impl Carrier for Local {
         }
     }
 
-    fn has_output(&self) -> bool {
-        self.stack.has_output()
-    }
-
     fn claim_port(&mut self, port: u16) -> io::Result<()> {
         self.link.claim_port(port)
     }

@@ -94,11 +94,11 @@ where
             self.run_timers();
         }
 
-        if self.has_output() {
-            self.stack.transmit(&mut self.link);
+        let Self { link, stack, .. } = self;
+        if stack.has_output() || !stack.cx.doorbell.is_empty() {
+            stack.transmit(link);
         }
 
-        let stack = &self.stack;
         if has_received || stack.counters.bytes_out != bytes_before {
             Activity::Traffic
         } else if stack.fabric.packets_out() != packets_before {
@@ -157,11 +157,6 @@ where
 
     fn flush(&mut self) {
         self.stack.transmit(&mut self.link);
-    }
-
-    #[inline(always)]
-    fn has_output(&self) -> bool {
-        self.stack.has_output() || !self.stack.cx.doorbell.is_empty()
     }
 
     fn claim_port(&mut self, port: u16) -> io::Result<()> {

@@ -125,6 +125,12 @@ impl End {
         self.keys[self.keys.len() - 1]
     }
 
+    /// Removes one of its keys.
+    pub fn deregister(&mut self, key: Stag) {
+        self.keys.retain(|&own| own != key);
+        self.host.device.remove_key(key).unwrap();
+    }
+
     /// A type 2 window that is not bound.
     pub fn allocate_window(&mut self) -> Stag {
         self.keys.push(self.host.device.allocate_window(Pd(1), WindowKind::QueuePair).unwrap());

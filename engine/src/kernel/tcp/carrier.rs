@@ -72,7 +72,7 @@ impl Carrier for Stack {
     }
 
     fn arm(&mut self) -> Sleep {
-        if self.has_output() || !self.delayed_acks.is_empty() {
+        if !self.ready.is_empty() || !self.delayed_acks.is_empty() || !self.cx.doorbell.is_empty() {
             return Sleep::Not;
         }
         if self.gives_up_at.is_none() {
@@ -102,10 +102,6 @@ impl Carrier for Stack {
 
     fn flush(&mut self) {
         self.transmit();
-    }
-
-    fn has_output(&self) -> bool {
-        !self.ready.is_empty() || !self.cx.doorbell.is_empty()
     }
 
     fn claim_port(&mut self, port: u16) -> io::Result<()> {
