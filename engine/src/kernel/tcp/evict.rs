@@ -7,6 +7,7 @@ use weft_cm::Failure;
 use weft_net::Dropped;
 
 use super::stack::{Session, Stack};
+use super::stream::State;
 use super::unattached::Awaits;
 
 /// The most on an engine. Together the engines' also take at most a quarter of the descriptors.
@@ -57,6 +58,21 @@ impl Stack {
             && self.unattached.len() >= limit
         {
             self.evict(index);
+        }
+    }
+
+    /// The next connection to give way. Each is read first: if this process was stopped, a request that came in time may
+    /// still be in its socket.
+    pub fn find_overdue(&mut self) -> Option<usize> {
+        loop {
+            let index = self.unattached.any_overdue(self.now)?;
+            if self.sessions[index].stream.state == State::Open {
+                self.check_stream(index);
+                self.update_unattached(index);
+            }
+            if self.unattached.any_overdue(self.now) == Some(index) {
+                return Some(index);
+            }
         }
     }
 

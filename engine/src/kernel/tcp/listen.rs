@@ -61,13 +61,13 @@ impl Stack {
     #[cold]
     pub fn accept(&mut self, listening: usize, limit: usize) {
         for round in 0..BATCH {
+            let overdue = if self.unattached.len() >= limit { self.find_overdue() } else { None };
             let Some(ListeningSocket { socket, port, waiting_since, .. }) = self.listening.get_mut(listening) else {
                 return;
             };
 
             // Every port may have one, so that a flood at another does not shut it out.
             let is_full = self.unattached.len() >= limit && self.unattached.has_port(*port);
-            let overdue = self.unattached.any_overdue(self.now);
             if is_full && overdue.is_none() {
                 // After the first round nobody may be waiting. If somebody is, the poller reports the socket again.
                 if round == 0 {
@@ -106,7 +106,7 @@ impl Stack {
         if !std::mem::replace(&mut self.has_reported_shortage, true) {
             tracing::error!("connections wait to be accepted: {}", weft_os::with_limit(&errno.into()));
         }
-        if let Some(index) = self.unattached.any_overdue(self.now) {
+        if let Some(index) = self.find_overdue() {
             self.evict(index);
         }
         self.pause_accepting(listening);

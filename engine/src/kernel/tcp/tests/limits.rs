@@ -1,6 +1,6 @@
 //! Which connections count towards the limit, and when they give way.
 
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
@@ -65,6 +65,18 @@ fn a_request_that_trickles_gives_way_half_a_second_after_its_connect() {
     rig.feed(&mut peer, &REQUEST[1..2]);
 
     expect_to_give_way_after(&mut rig, CM_PORT, HALF_A_SECOND / 2);
+}
+
+#[test]
+fn a_request_that_came_while_the_process_was_stopped_does_not_give_way() {
+    let mut rig = Rig::new();
+    let mut peer = rig.peer(CM_PORT, b"");
+    peer.write_all(REQUEST).unwrap();
+    rig.stack.now = rig.stack.now + 2 * HALF_A_SECOND;
+
+    assert!(!accept(&mut rig, CM_PORT, true));
+    rig.accept(rig.take_request());
+    assert_eq!(&reply_to(&mut peer)[..16], b"MPA ID Rep Frame");
 }
 
 #[test]
