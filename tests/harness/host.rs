@@ -199,6 +199,13 @@ impl Pair {
         output
     }
 
+    /// `ib_send_bw` with events at the server alone. On iWARP a client that has them can hang (docs/programs.md).
+    #[track_caller]
+    pub fn send_bw_to_sleeping_server(&self) {
+        let command = "ib_send_bw -R -F -n 1000";
+        self.run(&format!("{command} -e"), &format!("{command} {}", self.address)).expect(" 1000 ");
+    }
+
     /// Compiles `tests/programs/NAME.c`, and returns the command for one role in one of its cases.
     pub fn role(name: &str, role: &str, address: &str, case: &str) -> String {
         compile(name);

@@ -27,11 +27,11 @@ fn stock_programs_connect_with_no_privilege() {
         let pair = Pair { client: server.under("ip netns exec far"), server, address: A };
         pair.rping("-S 60000");
         pair.run("ucmatose -c 100", &format!("ucmatose -c 100 -s {A}")).expect("return status 0");
-        // With events, perftest 4.5 hangs if more than 16 requests complete at once.
-        for test in ["write_bw -R", "read_bw -R", "send_bw -R -e -t 16", "write_lat -R", "write_bw", "atomic_bw"] {
+        for test in ["write_bw -R", "read_bw -R -e", "send_bw -R", "write_lat -R", "write_bw", "atomic_bw"] {
             let command = format!("ib_{test} -F -n 100");
             pair.run(&command, &format!("{command} {A}")).expect(" 100 ");
         }
+        pair.send_bw_to_sleeping_server();
         pair.run("ibv_rc_pingpong -g 0", &format!("ibv_rc_pingpong -g 0 {A}")).expect("1000 iters");
 
         let pingpong = "fi_pingpong -p verbs -e msg -I 10 -S 4096 -c";

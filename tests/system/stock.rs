@@ -25,12 +25,13 @@ fn perftest_runs_with_rdma_cm() {
         for command in [
             "ib_write_bw -R -a -n 20",
             "ib_write_bw -R -b -q 4 -n 1000",
-            "ib_send_bw -R -e -n 1000",
+            "ib_read_bw -R -e -n 1000",
             "ib_send_bw -R --use-srq -n 1000",
             "ib_atomic_lat -R -A CMP_AND_SWAP -n 1000",
         ] {
             pair.perftest(command);
         }
+        pair.send_bw_to_sleeping_server();
         pair.with("--mtu 9000").perftest("ib_write_bw -R -n 1000");
     });
 }
