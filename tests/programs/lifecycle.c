@@ -305,7 +305,7 @@ CASE(last_frames_are_read_late)
 	usleep(10000);
 	for (int i = 0; i < 4; i++)
 		post(&end, IBV_WR_SEND, 0, 1000);
-	/* In case another thread had the engine, and has yet to send them. */
-	usleep(50000);
+	/* If another thread had the engine, this sends them. */
+	CHECK(!ibv_dereg_mr(end.mr));
 	_exit(0);
 }

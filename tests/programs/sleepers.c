@@ -15,6 +15,12 @@ static void take_event(struct end *end)
 	ibv_ack_cq_events(cq, 1);
 }
 
+static void await_file(const char *name)
+{
+	while (access(name, F_OK))
+		usleep(1000);
+}
+
 /* Connects, and exchanges messages until each side has heard of the other's completion queue. */
 static struct end meet_and_settle(size_t size)
 {
@@ -40,14 +46,15 @@ CASE(woken_by_the_sender_alone)
 	struct end end = meet_and_settle(4096);
 	if (!is_server) {
 		await_nod(&end);
-		while (access("stopped", F_OK))
-			usleep(1000);
+		CHECK(fopen("nodded", "w"));
+		await_file("stopped");
 		perform(&end, IBV_WR_SEND, 0, 8);
 		return;
 	}
 
 	post_receive(&end, 0, 8);
 	arm_and_nod(&end);
+	await_file("nodded");
 	if (!fork()) {
 		CHECK(!kill(getppid(), SIGSTOP));
 		usleep(200000);
@@ -256,8 +263,7 @@ CASE(a_program_that_does_not_come)
 		for (int count = 0; count < 20; count++)
 			post_receive(&end, 0, 8);
 		arm_and_nod(&end);
-		while (access("sent", F_OK))
-			usleep(1000);
+		await_file("sent");
 		return;
 	}
 

@@ -39,7 +39,7 @@ fn children_leave_their_parents_traffic_alone() {
 #[test]
 fn completed_sends_outlive_their_sender_and_the_peer_learns_of_its_end() {
     isolated(|| {
-        let silent_wire = Pair::af_packet().with("--keepalive 200ms --keepalive-interval 100ms");
+        let silent_wire = Pair::af_packet().with("--keepalive 200ms --keepalive-interval 100ms --keepalive-probes 20");
 
         for pair in [Pair::local(), Pair::memif(), silent_wire] {
             for case in ["exit_at_once", "exit_without_hooks", "exec_at_once"] {

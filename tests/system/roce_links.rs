@@ -225,7 +225,9 @@ fn stat_shows_each_queue_pair_in_every_form() {
         let row = |end: &Process| -> Value { stat(end.pid())["engines"][0]["queue_pairs"][0].clone() };
         wait_until("it has answered", || row(&server)["rtt_ns"].as_u64() > Some(0));
         wait_until("it has its peer", || row(&client)["remote"] == A);
+        // Both, or the other would soon give up on its Send.
         client.signal(Signal::STOP);
+        server.signal(Signal::STOP);
 
         let (ours, theirs) = (row(&server), row(&client));
         assert_eq!([&ours["qp_type"], &ours["remote"]], ["RC", B]);
