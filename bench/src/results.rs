@@ -2,6 +2,7 @@
 //!
 //! Samples are compared only with others from the same placement of the two cores: with a shared cache, or without.
 
+use std::collections::HashSet;
 use std::ptr;
 
 use serde::Serialize;
@@ -52,7 +53,7 @@ pub struct Results {
     pub rounds: u32,
     /// The fastest first.
     pub groups: Vec<Group>,
-    /// Samples during which the placement changed, or was not known. They are in no group.
+    /// Samples during which the placement changed, or was not known, and that are in no group.
     pub unsorted: usize,
     /// The runs that gave no figure.
     pub failures: Vec<Failure>,
@@ -131,26 +132,34 @@ impl Results {
         };
 
         let is_untimed = |sample: &&Sample| UNTIMED_UNITS.contains(&sample.figure.unit.as_str());
-        let (untimed, timed): (Vec<_>, Vec<_>) = samples.iter().partition(is_untimed);
+        let (untimed, mut timed): (Vec<_>, Vec<_>) = samples.iter().partition(is_untimed);
         let peers: Vec<_> = timed.iter().map(|sample| sample.trial).filter(|trial| trial.contender.is_peer()).collect();
 
         let mut groups = Vec::new();
-        let mut unsorted = timed.len();
+        let mut shown = HashSet::new();
         for (name, band) in bands {
-            let is_in_band = |sample: &&Sample| sample.gauges.iter().all(|gauge| band.contains(gauge));
-            let members: Vec<_> = timed.iter().copied().filter(is_in_band).collect();
+            let is_in_band = |sample: &mut &Sample| sample.gauges.iter().all(|gauge| band.contains(gauge));
+            let members: Vec<_> = timed.extract_if(.., is_in_band).collect();
             if !members.is_empty() {
-                unsorted -= members.len();
+                shown.extend(members.iter().map(|sample| ptr::from_ref(sample.trial)));
                 let raw_gbits = median(members.iter().flat_map(|sample| sample.gauges));
-                groups.push(Group { name, raw_gbits, rows: rows(members, &peers) });
+                groups.push(Group { name, raw_gbits, rows: compared(rows(members), &peers) });
             }
         }
 
-        if !untimed.is_empty() {
-            let gauges = readings(samples);
-            let raw_gbits = if gauges.is_empty() { 0.0 } else { median(gauges.into_iter()) };
-            groups.push(Group { name: "any placement of the cores", raw_gbits, rows: rows(untimed, &[]) });
+        // A trial that has no better sample still gets its row, though no ratio.
+        let lacks_row =
+            |sample: &mut &Sample| !sample.trial.is_plotted && !shown.contains(&ptr::from_ref(sample.trial));
+        let last_resorts: Vec<_> = timed.extract_if(.., lacks_row).collect();
+        let gauges = readings(samples);
+        let raw_gbits = if gauges.is_empty() { 0.0 } else { median(gauges.into_iter()) };
+        for (name, members) in [("cores that moved meanwhile", last_resorts), ("any placement of the cores", untimed)] {
+            if !members.is_empty() {
+                groups.push(Group { name, raw_gbits, rows: rows(members) });
+            }
         }
+
+        let unsorted = timed.len();
         Self { version: env!("CARGO_PKG_VERSION"), cpu: cpu_model(), emulated, rounds, groups, unsorted, failures }
     }
 }
@@ -162,8 +171,8 @@ pub fn cpu_model() -> String {
     model.unwrap_or("an unknown CPU").into()
 }
 
-/// A row for each figure of each trial in a group. `peers` are the other stacks' trials, from every group.
-fn rows(mut samples: Vec<&Sample>, peers: &[&Trial]) -> Vec<Row> {
+/// A row for each figure of each trial in a group.
+fn rows(mut samples: Vec<&Sample>) -> Vec<Row> {
     // The trials lie in one slice, so their addresses give their order.
     samples.sort_by_key(|sample| ptr::from_ref(sample.trial));
 
@@ -173,7 +182,11 @@ fn rows(mut samples: Vec<&Sample>, peers: &[&Trial]) -> Vec<Row> {
         let figures: Vec<_> = samples.extract_if(.., is_same).map(|sample| &sample.figure).collect();
         rows.push(Row::new(first.trial, &figures));
     }
+    rows
+}
 
+/// Gives a group's rows their ratios. `peers` are the other stacks' trials, from every group.
+fn compared(mut rows: Vec<Row>, peers: &[&Trial]) -> Vec<Row> {
     for index in 0..rows.len() {
         if rows[index].measure != Measure::Other {
             rows[index].against_raw = rows[index].ratio_to_raw(&rows);
@@ -288,5 +301,18 @@ mod tests {
         let ratios = |group: &Group| (group.rows[1].against_raw, group.rows[1].against_fastest_peer);
         assert_eq!(results.groups.iter().map(ratios).collect::<Vec<_>>(), [(Some(0.5), Some(2.5)), (Some(0.75), None)]);
         assert_eq!(results.unsorted, 1);
+    }
+
+    #[test]
+    fn a_trial_whose_cores_always_moved_has_a_row_and_no_ratio() {
+        let trials = crate::parts::list(&[crate::parts::Part::Speed], 1.0);
+        let samples = [("9014-byte frames", [120.0, 40.0]), ("ib_write_bw", [40.0, 120.0])].map(|(work, gauges)| {
+            let trial = trials.iter().find(|trial| trial.work == work).unwrap();
+            Sample { trial, figure: Figure { value: 50.0, ..Figure::default() }, gauges }
+        });
+
+        let results = Results::new(&samples, Vec::new(), 1, false);
+        let row = &results.groups[0].rows[1];
+        assert_eq!((row.work.as_str(), row.against_raw, results.unsorted), ("ib_write_bw", None, 0));
     }
 }

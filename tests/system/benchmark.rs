@@ -107,8 +107,7 @@ fn the_other_parts_also_survive_a_failed_trial() {
 
         let results = results("results.json");
         assert!(results["failures"][0]["cause"].as_str().unwrap().contains("exit status: 7"));
-        // The cores may move while it runs, which leaves its sample in no group.
-        assert!(results["groups"][0]["rows"][0]["work"] == "tag_lat" || results["unsorted"] == 1);
+        assert_eq!(results["groups"][0]["rows"][0]["work"], "tag_lat");
     });
 }
 
