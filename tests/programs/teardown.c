@@ -1,7 +1,7 @@
 /* The client posts its last Sends and ends the connection at once. The server must get them all. */
 #include "common.h"
 
-/* So many that the last wait to share a frame or a turn. */
+/* So many that the last ones wait to share a frame or a turn. */
 enum { MESSAGES = 12, SIZE = 100 };
 
 /* Returns only in the client, whose Sends are then posted. */

@@ -75,7 +75,7 @@ impl Device {
 
     /// Its connection sends what can leave at once, acknowledges what was delivered, and closes.
     pub fn destroy_qp(&self, qp: &Qp) {
-        self.send_posted_to(qp);
+        self.send_posted(qp);
 
         let control = &mut *self.control();
         if !self.qps.remove(qp) {
@@ -97,7 +97,7 @@ impl Device {
             return Err(Error::invalid("more outstanding Reads than the `read_depth` setting"));
         }
         if change.state.is_some_and(|to| to != State::ReadyToSend) {
-            self.send_posted_to(qp);
+            self.send_posted(qp);
         }
 
         if self.speaks_roce() { self.modify_roce_qp(qp, change) } else { self.modify_iwarp_qp(qp, change) }

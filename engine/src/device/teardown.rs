@@ -15,7 +15,7 @@ const MOST_TURNS: usize = 64;
 
 impl Device {
     /// Sends a queue pair's requests, as far as they can leave without waiting.
-    pub(super) fn send_posted_to(&self, qp: &Qp) {
+    pub(super) fn send_posted(&self, qp: &Qp) {
         if let Some(slot) = qp.doorbell.slot().filter(|_| qp.pair.has_sends()) {
             self.turn_while(slot.engine(), || qp.pair.has_sends());
         }
@@ -23,9 +23,7 @@ impl Device {
 
     /// The same for all queue pairs.
     pub(super) fn send_all_posted(&self) {
-        for index in 0..self.cores().len() {
-            self.turn_while(index, || true);
-        }
+        self.qps.all().iter().for_each(|qp| self.send_posted(qp));
     }
 
     /// Starts on the requests that no engine has seen yet, for a call that does not know which queue pair it affects.
