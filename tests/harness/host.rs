@@ -1,6 +1,6 @@
 //! Where a program runs: under `weft run` with certain flags, alone or facing a peer.
 
-use std::{env, fs};
+use std::{env, fs, iter};
 
 use crate::isolation::is_real_root;
 use crate::{Output, Process, Release, compile, copy_product, sh, spawn, wait_until};
@@ -190,10 +190,18 @@ impl Pair {
     pub fn perftest(&self, command: &str) -> Output {
         // Without -R, perftest meets its peer on a kernel socket.
         let address = if command.contains(" -R") { self.address } else { "127.0.0.1" };
-        let output = self.run(&format!("{command} -F"), &format!("{command} -F {address}"));
+        let run = || self.run(&format!("{command} -F"), &format!("{command} -F {address}"));
+
+        // perftest prints zeros if it loses its CPU while it times the clock. Only that is tried again.
+        let mut attempts = iter::repeat_with(run).take(5);
+        let output = attempts.find(|output| !output.text.contains("Correlation coefficient"));
+        let output = output.expect("perftest could not time the clock");
+
+        // The fifth column has the message rate or the typical latency. A slow run's bandwidth rounds to zero.
         let is_result = |row: &str| {
-            let numbers: Vec<f64> = row.split_whitespace().map_while(|cell| cell.parse().ok()).collect();
-            numbers.get(3).is_some_and(|figure| *figure > 0.0)
+            let before_log = row.split("weft:").next().unwrap();
+            let numbers: Vec<f64> = before_log.split_whitespace().map_while(|cell| cell.parse().ok()).collect();
+            numbers.get(4).is_some_and(|figure| *figure > 0.0)
         };
         assert!(output.text.lines().any(is_result), "`{command}` printed no results");
         output

@@ -106,15 +106,17 @@ CASE(reopen)
 	}
 
 	/* A child that is forked while the port is open does not keep it. */
-	int gate[2];
-	CHECK(!pipe(gate));
+	int gate[2], started[2];
+	CHECK(!pipe(gate) && !pipe(started));
 	struct end end = lone_end(open_weft(), 8192);
 	pid_t bystander = fork();
 	if (!bystander) {
 		close(gate[1]);
+		CHECK(write(started[1], "", 1) == 1);
 		CHECK(!has_dpdk_mappings() && read(gate[0], &(char){0}, 1) == 0);
 		exit(0);
 	}
+	CHECK(read(started[0], &(char){0}, 1) == 1);
 	close_end(&end);
 
 	/* One that is forked afterwards may have it. */

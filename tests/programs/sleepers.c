@@ -240,13 +240,16 @@ CASE(busy_event_loops)
 				continue;
 			}
 
+			/* A receive after the last would be flushed if the client left first. */
+			if (++received[at] == EACH) {
+				finished++;
+				continue;
+			}
+
 			post_receive(end, 8, 8);
 			for (double until = seconds() + (is_server ? 0 : 10e-6); seconds() < until;)
 				;
-			if (++received[at] < EACH)
-				post_request(end, (struct ibv_send_wr){.opcode = IBV_WR_SEND});
-			else
-				finished++;
+			post_request(end, (struct ibv_send_wr){.opcode = IBV_WR_SEND});
 		}
 	}
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use rustix::process::Signal;
-use weft_tests::{Host, Pair, isolated, sh};
+use weft_tests::{Host, Pair, isolated, sh, wait_until};
 
 #[test]
 fn programs_meet_on_any_of_the_hosts_addresses_with_no_set_up() {
@@ -61,12 +61,17 @@ fn a_send_that_waits_and_a_full_ring_hold_up_nothing_else() {
 fn a_server_outlives_peers_that_write_nonsense_into_the_rings() {
     isolated(|| {
         let role = |role| Pair::role("rings", role, "127.0.0.1", "peers_that_write_nonsense");
-        let server = Host::default().serve(&role("server"));
-        let client = Host::default().spawn(&role("client"));
+        // The damage may miss what the server has yet to read. Every run must pass, and one must have hit.
+        wait_until("the server has met damage", || {
+            sh("rm -f met*");
+            let server = Host::default().serve(&role("server"));
+            let client = Host::default().spawn(&role("client"));
 
-        let output = server.succeed();
-        assert!(!output.expect("has damaged the memory").text.contains("bug in weft"), "{}", output.text);
-        client.succeed();
+            let output = server.succeed();
+            client.succeed();
+            assert!(!output.text.contains("bug in weft"), "{}", output.text);
+            output.text.contains("has damaged the memory")
+        });
     });
 }
 
