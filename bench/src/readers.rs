@@ -44,6 +44,10 @@ pub fn perftest(trial: &Trial, text: &str) -> Option<Vec<Figure>> {
     // With -U, each message has a line: its number, a comma and its microseconds.
     let mut latencies = histogram();
     for micros in text.lines().filter_map(|line| line.split_once(", ")?.1.parse::<f64>().ok()) {
+        // It divides by zero if it could not time the clock.
+        if !micros.is_finite() {
+            return None;
+        }
         latencies.record((micros * 1e3) as u64).ok()?;
     }
     median_of(trial, latencies)
@@ -133,6 +137,13 @@ mod tests {
             assert!((value / expected - 1.0).abs() < 1e-3, "{work}: {value}");
             assert!((trial.reader)(trial, "an error").is_none(), "{work}");
         }
+    }
+
+    #[test]
+    fn the_latencies_of_a_perftest_that_could_not_time_its_clock_are_no_result() {
+        let trials = crate::parts::list(&[Part::Speed], 1.0);
+        let trial = trials.iter().find(|trial| trial.work == "ib_send_lat").unwrap();
+        assert!(super::perftest(trial, "#, usec\n1, inf\n2, inf\n3, inf").is_none());
     }
 
     #[test]
