@@ -188,9 +188,14 @@ impl Pair {
     /// Runs a perftest command at both ends. It must print a row of results that are not zero.
     #[track_caller]
     pub fn perftest(&self, command: &str) -> Output {
+        self.perftest_with_server_flags(command, "")
+    }
+
+    #[track_caller]
+    fn perftest_with_server_flags(&self, command: &str, flags: &str) -> Output {
         // Without -R, perftest meets its peer on a kernel socket.
         let address = if command.contains(" -R") { self.address } else { "127.0.0.1" };
-        let run = || self.run(&format!("{command} -F"), &format!("{command} -F {address}"));
+        let run = || self.run(&format!("{command} -F {flags}"), &format!("{command} -F {address}"));
 
         // perftest prints zeros if it loses its CPU while it times the clock. Only that is tried again.
         let mut attempts = iter::repeat_with(run).take(5);
@@ -210,8 +215,7 @@ impl Pair {
     /// `ib_send_bw` with events at the server alone. On iWARP a client that has them can hang (docs/programs.md).
     #[track_caller]
     pub fn send_bw_to_sleeping_server(&self) {
-        let command = "ib_send_bw -R -F -n 1000";
-        self.run(&format!("{command} -e"), &format!("{command} {}", self.address)).expect(" 1000 ");
+        self.perftest_with_server_flags("ib_send_bw -R -n 1000", "-e").expect(" 1000 ");
     }
 
     /// Compiles `tests/programs/NAME.c`, and returns the command for one role in one of its cases.

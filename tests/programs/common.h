@@ -60,6 +60,13 @@ static inline double seconds(void)
 	return now.tv_sec + now.tv_nsec / 1e9;
 }
 
+/* Waits until another process has made a file in the working directory. */
+static inline void await_file(const char *name)
+{
+	while (access(name, F_OK))
+		usleep(1000);
+}
+
 static inline uint8_t pattern(size_t at, unsigned seed)
 {
 	return (at * 2654435761u >> 13) + (at >> 24) + seed;

@@ -136,8 +136,7 @@ CASE(leave_a_child)
 	struct end end = lone_end(open_weft(), 8192);
 	write_to_self(&end);
 	if (!fork()) {
-		while (access("done", F_OK))
-			usleep(100000);
+		await_file("done");
 		unlink("done");
 	}
 	_exit(0);

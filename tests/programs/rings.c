@@ -61,12 +61,6 @@ static const char *sign_of(unsigned seed)
 	return name;
 }
 
-static void await_sign(unsigned seed)
-{
-	while (access(sign_of(seed), F_OK))
-		usleep(1000);
-}
-
 /* A child that sends, and damages all the memory that it shares with the server, until it is killed. */
 static void scribble(unsigned seed)
 {
@@ -74,7 +68,7 @@ static void scribble(unsigned seed)
 	size_t size;
 	uint64_t *words;
 
-	await_sign(seed);
+	await_file(sign_of(seed));
 	srandom(seed);
 	for (int round = 0;; round++) {
 		struct ibv_sge sge = piece(&end, 0, random() % (round % 8 ? 200 : 100000));
@@ -104,7 +98,7 @@ CASE(peers_that_write_nonsense)
 		pid_t child = fork();
 		if (!child)
 			scribble(seed);
-		await_sign(seed);
+		await_file(sign_of(seed));
 		usleep(30000);
 		CHECK(!kill(child, SIGKILL) && waitpid(child, NULL, 0) == child);
 	}

@@ -15,12 +15,6 @@ static void take_event(struct end *end)
 	ibv_ack_cq_events(cq, 1);
 }
 
-static void await_file(const char *name)
-{
-	while (access(name, F_OK))
-		usleep(1000);
-}
-
 /* Connects, and exchanges messages until each side has heard of the other's completion queue. */
 static struct end meet_and_settle(size_t size)
 {

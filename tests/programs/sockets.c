@@ -58,8 +58,7 @@ static void exchange(int fd)
 static void await_test(void)
 {
 	puts("all echoed");
-	while (access("finish", F_OK))
-		usleep(1000);
+	await_file("finish");
 }
 
 CASE(blocking)
